@@ -9,11 +9,11 @@ from .lazy import lazy_exports
 from .limits import Limits
 from .protocol import Reply
 from .tools import Tool
-from .turn import Identity, Turn
+from .turn import Identity, Profile, Turn
 
 if TYPE_CHECKING:
+    from .agent.remote import RemoteAgent
     from .client import BlockingClient, Client
-    from .remote import RemoteAgent
     from .server import create_app
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Client",
     "Identity",
     "Limits",
+    "Profile",
     "RemoteAgent",
     "Reply",
     "RunError",
@@ -39,6 +40,6 @@ __getattr__ = lazy_exports(
     __name__,
     BlockingClient=".client",
     Client=".client",
-    RemoteAgent=".remote",
+    RemoteAgent=".agent.remote",
     create_app=".server",
 )

@@ -24,7 +24,7 @@ from .errors import ConfigurationError
 from .limits import DEFAULT_LIMITS, Limits
 from .server import App, OpenAITranscriber, api_keys, create_app
 from .stores import DEFAULT_STORE, open_store
-from .terminals import PROVIDERS, HttpTerminal
+from .terminals import PROVIDERS, terminal_for
 
 logger = logging.getLogger("agui_trio")
 
@@ -160,18 +160,9 @@ def _agents(settings: Settings) -> Agents:
     return demo_agent
 
 
-def terminal_for(model: str) -> HttpTerminal:
-    """The terminal for an `AGUI_MODEL` value."""
-    provider, _, name = model.partition(":")
-    if provider.lower() not in PROVIDERS or not name:
-        known = ", ".join(f"{prefix}:NAME" for prefix in PROVIDERS)
-        raise ConfigurationError(f"AGUI_MODEL: must be one of {known}")
-    return PROVIDERS[provider.lower()](name)
-
-
 def _named_agent(name: str, settings: Settings) -> Agents:
     if "://" in name:
-        from .remote import RemoteAgent  # the client's imports are of no use otherwise
+        from .agent.remote import RemoteAgent  # the client's imports are of no use otherwise
 
         return RemoteAgent(
             name, headers=settings.agent_headers, forward_headers=settings.forward_headers

@@ -8,7 +8,7 @@ from typing import Any
 from ag_ui_a2ui_toolkit import A2UI_SCHEMA_CONTEXT_DESCRIPTION, DEFAULT_GENERATION_GUIDELINES
 
 from ..errors import ConfigurationError, RunError
-from ..turn import Pipeline, Turn
+from ..turn import Pipeline, Profile, Turn
 from .actions import remember_action
 from .canvas import Canvas
 from .catalog import Catalog, announced_catalog, is_about_a2ui, read_catalog
@@ -38,11 +38,11 @@ class A2UI:
         self._max_attempts = max_attempts
         self._render_tool = render_tool
         self._catalog: Catalog | None = None
-        self.resources = []
+        self.profile = Profile()
         if isinstance(catalog, str) and catalog.lower().startswith(("http://", "https://")):
             from .download import downloader  # httpx takes 100 ms to import
 
-            self.resources.append(downloader(catalog))
+            self.profile = Profile(resources=(downloader(catalog),))
         elif catalog is not None:
             self._catalog = read_catalog(catalog)
 
@@ -57,7 +57,7 @@ class A2UI:
         if turn.depth == 0:
             remember_action(turn)
         configured = self._catalog
-        for opener in self.resources:
+        for opener in self.profile.resources:
             configured = await (await turn.resource(opener)).catalog()
         canvas = Canvas(configured or _announced(turn), self._max_attempts)
         turn.tool_middleware.insert(0, partial(draw_results, canvas.catalog))

@@ -10,10 +10,10 @@ from ag_ui.core import RunErrorEvent
 from cachetools import LRUCache
 
 from ..errors import RequestError, StoreError
+from ..journal.replay import replay
+from ..journal.thread import Thread, count_runs
 from ..limits import MIB
 from ..protocol import encode
-from ..protocol.replay import replay
-from ..protocol.thread import Thread, count_runs
 from ..stores import START, Cursor, Log, Store, ThreadKey
 from .feed import Feed
 

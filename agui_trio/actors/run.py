@@ -9,11 +9,12 @@ import trio
 from ag_ui.core import Event, RunStartedEvent, StateSnapshotEvent, TokenUsage, aggregate_token_usage
 
 from ..errors import LeaseLostError, RunError, StoreError
+from ..journal.history import reconcile
+from ..journal.recorder import Recorder
+from ..journal.resume import settle_interrupts
 from ..limits import MIB, Limits
-from ..protocol import PROTOCOL_VERSION, Reply, encode, reconcile
+from ..protocol import PROTOCOL_VERSION, Reply, encode
 from ..protocol.json import copy_json
-from ..protocol.recorder import Recorder
-from ..protocol.resume import settle_interrupts
 from ..stores import Lease, Store
 from ..turn import Pipeline, Turn
 from .alarm import Alarm

@@ -1,6 +1,5 @@
 """Named agents on one supervisor and one store: what a program or a server talks to."""
 
-import inspect
 import logging
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from ..protocol.json import to_json
 from ..protocol.request import check_id
 from ..stores import Store, ThreadKey, open_store
 from ..turn import Identity, Pipeline
+from ..turn.contract import require_async, resources_of
 from .feed import Position, Subscription
 from .request import RunRequest
 from .supervisor import RunHandle, Statistics, Supervisor
@@ -30,18 +30,6 @@ User = Identity | str | None
 logger = logging.getLogger("agui_trio")
 
 _RETENTION_SWEEP_SECONDS = 3600
-
-
-def require_async(role: str, function: object) -> None:
-    """Catch the usual slips when something is defined, not in the middle of a run."""
-    if inspect.isclass(function):
-        raise ConfigurationError(f"The {role} is a class. Write {function.__name__}(...).")
-    if not callable(function):
-        raise ConfigurationError(f"The {role} must be an async function, not {function!r}.")
-    name = getattr(function, "__name__", "")
-    is_def = inspect.isfunction(function) and name != "<lambda>"
-    if is_def and not inspect.iscoroutinefunction(function):
-        raise ConfigurationError(f"The {role} {name} needs `async def`.")
 
 
 def named_agents(agents: Agents) -> dict[str, Pipeline]:
@@ -177,9 +165,8 @@ async def open_runtime(
         with trio.CancelScope(shield=True):
             async with open_store(store) as opened, trio.open_nursery() as nursery:
                 supervisor = Supervisor(nursery, opened, limits)
-                for agent in named.values():
-                    for opener in getattr(agent, "resources", ()):
-                        supervisor.resources.open_soon(opener)
+                for opener in resources_of(named.values()):
+                    supervisor.resources.open_soon(opener)
                 if retention is not None:
                     nursery.start_soon(_expire_threads, opened, retention)
                 task_status.started(Runtime(named, supervisor, opened, limits))

@@ -9,9 +9,9 @@ from weakref import WeakSet
 import trio
 
 from ..errors import RequestError, RunError, StoreError
+from ..journal.replay import replay
 from ..limits import Limits
 from ..protocol import Reply
-from ..protocol.replay import replay
 from ..stores import LEASE_SECONDS, MemoryStore, Store, ThreadKey
 from ..turn import Pipeline, Turn
 from .archive import Archive

@@ -9,7 +9,7 @@ import httpx
 import trio
 
 from ..errors import ConfigurationError, unwrapped
-from ..http import open_sender
+from ..outbound import open_sender
 from ..protocol import new_id
 from ..tools import Tool
 from ..tools.function import by_name

@@ -9,7 +9,7 @@ import orjson
 import trio
 
 from ..errors import PeerProtocolError
-from ..http import Send, raw_headers
+from ..outbound import Send, raw_headers
 from ..protocol import SSEDecoder
 from .transport import (
     Batch,

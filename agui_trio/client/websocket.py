@@ -18,8 +18,8 @@ from trio_websocket import (
 )
 
 from ..errors import unwrapped
-from ..http import raw_headers
 from ..limits import MIB
+from ..outbound import raw_headers
 from .transport import Batch, Endpoint, Request, TransportError, refusal, request_json
 
 _CONNECT_SECONDS = 10

@@ -1,14 +1,18 @@
 """Layers of a turn. Each is an ``async (turn, call_next) -> None``."""
 
+from typing import TYPE_CHECKING
+
+from ..agent import SubAgent, ToolLoop
+from ..lazy import lazy_exports
 from .compaction import Compaction
-from .fallback import Fallback
 from .forwarded_props import ForwardedSettings
 from .handlers import HideTools, Intercept, Observe
 from .session_log import SessionLog
 from .shared_state import Prediction, SharedState
-from .subagent import SubAgent
 from .telemetry import Telemetry
-from .tool_loop import ToolLoop
+
+if TYPE_CHECKING:
+    from ..terminals import Fallback
 
 __all__ = [
     "Compaction",
@@ -24,3 +28,5 @@ __all__ = [
     "Telemetry",
     "ToolLoop",
 ]
+
+__getattr__ = lazy_exports(__name__, Fallback="..terminals")

@@ -12,14 +12,14 @@ from typing import Self
 from ag_ui.core import Message, UserMessage
 from pydantic import BaseModel
 
-from ..actors.runtime import require_async
+from ..agent.model_view import conversation
+from ..agent.page_context import marked_as_data, with_page_context
 from ..errors import ConfigurationError, RunError
 from ..protocol import calls_of, text_of
 from ..protocol.json import to_json
 from ..tools.results import cut
 from ..turn import Pipeline, Turn
-from .model_view import conversation
-from .page_context import marked_as_data, with_page_context
+from ..turn.contract import require_async
 from .summary import summarise
 
 CLEARED = "[This result was removed to save space. Call the tool again if you need it.]"

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from ..errors import ConfigurationError, RunError
-from ..protocol import calls_of, describe
-from ..tools import Tool
-from ..turn import Pipeline, ToolChoice, Turn
+from ..agent.tool_choice import invalid_prop
+from ..errors import ConfigurationError
+from ..protocol import describe
+from ..turn import Pipeline, Turn
 
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -50,7 +50,7 @@ class ForwardedSettings:
             turn.options["settings"] = turn.options.get("settings", {}) | chosen
         if self._models and (model := props.get("model")) is not None:
             if model not in self._models:
-                raise _invalid("model", f"must be one of {', '.join(self._models)}")
+                raise invalid_prop("model", f"must be one of {', '.join(self._models)}")
             turn.options["model"] = model
         await call_next(turn)
 
@@ -58,37 +58,4 @@ class ForwardedSettings:
         try:
             return self._checks[name].validate_python(value, strict=True)
         except ValidationError as error:
-            raise _invalid(name, describe(error).removeprefix("value: ")) from None
-
-
-def forced_tool_name(forwarded_props: object) -> str | None:
-    """The tool that `toolChoice` names, in OpenAI's shape or the AI SDK's."""
-    match forwarded_props:
-        case {"toolChoice": {"function": {"name": str(name)}} | {"toolName": str(name)}}:
-            return name
-    return None
-
-
-def requested_tool_choice(turn: Turn) -> ToolChoice:
-    """A client may turn tools off or force one of its own, but never force one of the server's."""
-    choice = turn.forwarded_props.get("toolChoice")
-    if choice is None or choice == "auto" or turn.subagent_run_id is not None:
-        return "auto"
-    if choice == "none":
-        return "none"
-    tool = turn.tools.get(forced_tool_name(turn.forwarded_props) or "")
-    if tool is None or isinstance(tool, Tool):
-        raise _invalid("toolChoice", 'must be "auto", "none" or one of the request\'s own tools')
-    # Browsers repeat their props with each result, which would force the call again for ever.
-    return "auto" if _is_follow_up(turn) else tool
-
-
-def _is_follow_up(turn: Turn) -> bool:
-    for message in reversed(turn.history):
-        if message.role in ("user", "assistant"):
-            return bool(calls_of(message))
-    return False
-
-
-def _invalid(name: str, problem: str) -> RunError:
-    return RunError(f"forwardedProps.{name}: {problem}", code="INVALID_FORWARDED_PROPS")
+            raise invalid_prop(name, describe(error).removeprefix("value: ")) from None

@@ -9,8 +9,8 @@ from ag_ui.core import Event, FunctionCall, Message, ToolCall, ToolCallArgsEvent
 from ag_ui.core import EventType as T
 
 from ..errors import ConfigurationError
+from ..journal.handlers import Handler
 from ..protocol import calls_of
-from ..protocol.handlers import Handler
 from ..tools import Tool
 from ..turn import Pipeline, ToolSpec, Turn
 

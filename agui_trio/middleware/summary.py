@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ag_ui.core import Message
 
 from ..actors import open_runtime
+from ..agent.model_view import model_view
+from ..agent.page_context import marked_as_data
 from ..errors import RunError
 from ..protocol import calls_of, text_of
 from ..tools.results import cut
 from ..turn import Pipeline, Turn
-from .model_view import model_view
-from .page_context import marked_as_data
 
 _INSTRUCTIONS = (
     "You keep the running summary of a conversation between a user and an assistant, who will go "

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ag_ui.core import Message, TokenUsage
 
+from ..agent.subagent import SubAgent
 from ..errors import AguiError, ConfigurationError, sole_exception
 from ..protocol import calls_of, text_of
 from ..protocol.json import to_json
 from ..tools import Invocation, ToolHandler
 from ..turn import Paused, Pipeline, Turn
-from .subagent import SubAgent
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

@@ -2,7 +2,6 @@
 
 from .chunks import ChunkExpander
 from .events import PROTOCOL_VERSION, TERMINAL_TYPES, decode, encode, new_id
-from .history import reconcile
 from .json import describe, parse_json
 from .order import OrderChecker
 from .patch import PatchError, apply_patch, make_patch
@@ -31,6 +30,5 @@ __all__ = [
     "new_id",
     "parse_json",
     "parse_run_input",
-    "reconcile",
     "text_of",
 ]

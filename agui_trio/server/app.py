@@ -12,10 +12,11 @@ from quart_cors import cors
 from quart_trio import QuartTrio
 
 from ..actors import Agents, Runtime, open_runtime
-from ..actors.runtime import named_agents, require_async
+from ..actors.runtime import named_agents
 from ..errors import ConfigurationError, RequestError, unwrapped
 from ..limits import DEFAULT_LIMITS, Limits
 from ..stores import DEFAULT_STORE, Store
+from ..turn.contract import require_async
 from .access import Access, Identify
 from .call import Operation, Service, Transcriber
 from .gate import Gate

@@ -7,10 +7,11 @@ from ag_ui.core import RunErrorEvent
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..actors import RunRequest, Subscription
+from ..agent.tool_choice import forced_tool_name
 from ..errors import RunError
-from ..middleware.forwarded_props import forced_tool_name
 from ..protocol import encode, parse_run_input
 from ..protocol.json import validated
+from ..turn.contract import profile_of
 from .call import Call, Stream
 
 _VERSION = version("agui-trio")
@@ -34,12 +35,12 @@ async def info(call: Call) -> dict[str, Any]:
         "mutations": True,
         "realtimeMetadata": False,
     }
-    a2ui = {name: getattr(agent, "a2ui", "off") for name, agent in call.runtime.agents.items()}
+    a2ui = {name: profile_of(agent).a2ui for name, agent in call.runtime.agents.items()}
     return {
         "version": _VERSION,
         "mode": "sse",
         "agents": {
-            agent_id: {"name": agent_id, "description": getattr(agent, "description", "")}
+            agent_id: {"name": agent_id, "description": profile_of(agent).description}
             for agent_id, agent in call.runtime.agents.items()
         },
         "threadEndpoints": threads,

@@ -10,7 +10,7 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import ConfigurationError, RequestError, unwrapped
-from ..http import open_sender
+from ..outbound import open_sender
 from ..protocol import describe
 from .call import Call, Upload
 

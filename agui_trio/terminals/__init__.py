@@ -3,15 +3,18 @@
 from .anthropic import Anthropic, AnthropicCompletion, anthropic_messages, anthropic_tools
 from .base import HttpTerminal
 from .failures import ModelError
+from .fallback import Fallback
 from .gemini import Gemini, GeminiCompletion, gemini_contents, gemini_tools
 from .openai_chat import ChatCompletion, OpenAIChat, chat_messages, chat_tools
 from .openai_responses import OpenAI, ResponsesCompletion, responses_input, responses_tools
+from .providers import PROVIDERS, terminal_for
 
 __all__ = [
     "PROVIDERS",
     "Anthropic",
     "AnthropicCompletion",
     "ChatCompletion",
+    "Fallback",
     "Gemini",
     "GeminiCompletion",
     "HttpTerminal",
@@ -27,12 +30,5 @@ __all__ = [
     "gemini_tools",
     "responses_input",
     "responses_tools",
+    "terminal_for",
 ]
-
-PROVIDERS: dict[str, type[HttpTerminal]] = {
-    "anthropic": Anthropic,
-    "openai": OpenAI,
-    "openai-chat": OpenAIChat,
-    "gemini": Gemini,
-}
-"""By the prefix of `AGUI_MODEL`."""

@@ -14,12 +14,12 @@ import orjson
 import trio
 
 from ..errors import ConfigurationError
-from ..http import raw_headers, sender_for
+from ..outbound import raw_headers, sender_for
 from ..turn import Turn
 from .attachments import SAFE_SOURCES, Source
+from .attempts import Attempts
 from .completion import Completion, Stop
 from .failures import ModelError, cut_off, failure
-from .fallbacks import Fallbacks
 from .prompt import Json, Prompt, merged, translated
 from .reading import error_text, read_events, retry_after
 
@@ -108,17 +108,17 @@ class HttpTerminal(ABC):
         if self._key_is_missing and self.is_hosted:
             raise self._no_key()
         model = turn.options.get("model") or self.model
-        fallbacks = Fallbacks(turn, model, self._options_for(turn), self._unforceable)
+        attempts = Attempts(turn, model, self._options_for(turn), self._unforceable)
         while True:
             try:
-                called = await self._complete(turn, fallbacks)
+                called = await self._complete(turn, attempts)
             except ModelError as error:
-                if error.status and (options := self.amended(fallbacks.options, error.detail)):
-                    fallbacks.options = options
-                elif not fallbacks.after_rejection(error):
+                if error.status and (options := self.amended(attempts.options, error.detail)):
+                    attempts.options = options
+                elif not attempts.after_rejection(error):
                     raise
             else:
-                if not fallbacks.after_answer(called):
+                if not attempts.after_answer(called):
                     return
                 await turn.end_message()
 
@@ -143,9 +143,9 @@ class HttpTerminal(ABC):
         own = {k: value for k, value in turn.options.items() if k not in ("settings", "model")}
         return merged(merged(self.options, fields), own)
 
-    async def _complete(self, turn: Turn, fallbacks: Fallbacks) -> bool:
+    async def _complete(self, turn: Turn, attempts: Attempts) -> bool:
         """One completion, over as many responses as it takes. Returns whether it made a call."""
-        prompt = fallbacks.prompt()
+        prompt = attempts.prompt()
         path, body = self.request(prompt)
         url, content = _joined(self.base_url, path), _encoded(body)
         completion = self.completion(turn, prompt.model, prompt.answer_as)

@@ -1,6 +1,7 @@
 """What pipeline code sees of a run."""
 
 from .calls import CallWriter
+from .contract import Profile
 from .parts import Identity, Paused, ToolChoice, ToolSpec
 from .run import Run
 from .turn import Middleware, Pipeline, Turn
@@ -11,6 +12,7 @@ __all__ = [
     "Middleware",
     "Paused",
     "Pipeline",
+    "Profile",
     "Run",
     "ToolChoice",
     "ToolSpec",

@@ -1,8 +1,8 @@
 """Writing a tool call's arguments as they come."""
 
 from ..errors import ProtocolError
-from ..protocol.recorder import DeltaStream
-from ..protocol.speaker import Speaker
+from ..journal.recorder import DeltaStream
+from ..journal.speaker import Speaker
 from .parts import ArgumentsWatcher
 from .run import Run
 

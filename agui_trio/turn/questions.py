@@ -9,8 +9,8 @@ from ag_ui.core import Interrupt
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import ConfigurationError, ToolError
+from ..journal.resume import Answer
 from ..protocol import describe, new_id
-from ..protocol.resume import Answer
 from ..protocol.schema import schema_fault
 from .parts import Paused
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from ag_ui.core import TokenUsage
 
-from ..protocol.recorder import Recorder
+from ..journal.recorder import Recorder
 
 Value = TypeVar("Value")
 

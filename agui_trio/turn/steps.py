@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from ag_ui.core import StepFinishedEvent, StepStartedEvent
 
-from ..protocol.recorder import Recorder
+from ..journal.recorder import Recorder
 
 
 class Steps:

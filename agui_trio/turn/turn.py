@@ -21,12 +21,13 @@ from ag_ui.core import (
 )
 
 from ..errors import ProtocolError
+from ..journal.handlers import Handler
+from ..journal.memos import Memo
+from ..journal.resume import Answer
+from ..journal.speaker import Speaker
 from ..protocol import last_text, new_id, parse_json
 from ..protocol.events import checked_message
-from ..protocol.handlers import Handler
 from ..protocol.json import copy_json, to_json
-from ..protocol.resume import Answer
-from ..protocol.speaker import Speaker
 from .calls import CallWriter, is_text
 from .parts import Identity, ToolChoice, ToolSpec
 from .questions import Questions, own_replies
@@ -291,6 +292,14 @@ class Turn:
     def note(self, key: str, value: Any) -> None:
         """Keep a JSON value with the thread, in `notes`. Clients never see it."""
         self._recorder.note(key, value)
+
+    def memo(self, kind: Memo[Value]) -> Mapping[str, Value]:
+        """What the branch keeps of that kind, by key."""
+        prefix, notes = f"{kind.name}:", self.notes
+        return {k.removeprefix(prefix): kind.parse(notes[k]) for k in notes if k.startswith(prefix)}
+
+    def keep(self, kind: Memo[Value], key: str, value: Value) -> None:
+        self.note(f"{kind.name}:{key}", kind.dump(value))
 
     def remember(self, message: Message) -> None:
         """Add a message to the thread that the model sees and clients do not."""

@@ -12,7 +12,7 @@ import mcp.types
 import trio
 
 from ...errors import ConfigurationError
-from ...turn import Turn
+from ...turn import Profile, Turn
 from ..function import Approval, Tool, Toolset
 from ..signature import Arguments
 from .file import read_servers
@@ -48,7 +48,7 @@ class MCP(Toolset):
         max_connections: int = 100,
     ) -> None:
         self.servers = dict(servers)
-        self.resources = (self._open_pool,)
+        self.profile = Profile(resources=(self._open_pool,))
         self._only = ["*/*"] if only is None else list(only)
         self._approval = dict(approval) if isinstance(approval, Mapping) else {"*/*": approval}
         self._credentials = dict(credentials or {})

@@ -10,8 +10,8 @@ from ..protocol import calls_of
 from ..tools import Tool
 from ..tools.results import MAX_RESULT_CHARACTERS
 from ..turn import Pipeline, Turn
-from .forwarded_props import requested_tool_choice
 from .tool_batch import ToolBatch
+from .tool_choice import requested_tool_choice
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from ag_ui.core import FunctionCall, Interrupt, ToolCall, ToolCallResultEvent
 from pydantic import BaseModel
 
 from ..errors import ProtocolError, ToolError
+from ..journal.resume import Answer
 from ..protocol import new_id
-from ..protocol.resume import Answer
 from ..tools import Invocation, Tool, ToolHandler
 from ..tools.approval import APPROVAL_REASON, APPROVAL_SCHEMA, approval_question, require_yes
 from ..tools.results import Result, result_of, within_time_limit

@@ -8,7 +8,7 @@ from ag_ui.core import EventType as T
 from pydantic import BaseModel
 
 from ..errors import ProtocolError
-from .events import DeltaEvent, label
+from ..protocol.events import DeltaEvent, label
 
 Handler = Callable[[Event], Event | list[Event] | None]
 """Gets each event on its way to clients. Returns what they get: it, others, or `None`."""

@@ -19,7 +19,7 @@ from ag_ui.core import (
 )
 
 from ..limits import MAX_EVENT_BYTES
-from .events import encode, new_id
+from ..protocol.events import encode, new_id
 
 _ROOM = MAX_EVENT_BYTES - 4096  # less the event around the messages
 _TOO_LARGE = "[Too large to show again.]"

@@ -10,11 +10,11 @@ from ag_ui.core import (
     UserMessage,
 )
 
-from ..actors.runtime import require_async
 from ..errors import AguiError, ToolError, sole_exception
 from ..protocol import last_text, new_id
 from ..tools import Tool
 from ..turn import Paused, Pipeline, Turn
+from ..turn.contract import profile_of, require_async
 
 _NO_RESULT = "Error: the sub-agent ended before this call had a result."
 
@@ -40,7 +40,7 @@ class SubAgent(Tool):
         super().__init__(
             self._delegate, name=name, description=description, timeout=timeout, **options
         )
-        self.resources = getattr(agent, "resources", ())
+        self.profile = profile_of(agent)
         self._agent = agent
         self._max_depth = max_depth
 

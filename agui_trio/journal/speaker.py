@@ -17,7 +17,7 @@ from ag_ui.core import (
     ToolCallStartEvent,
 )
 
-from .events import new_id
+from ..protocol.events import new_id
 from .recorder import DeltaStream, Recorder
 
 

@@ -18,16 +18,16 @@ from ag_ui.core import (
 )
 from ag_ui.core import EventType as T
 
-from .client import CANCEL, TransportError
-from .client.calls import resume_entry
-from .client.reader import Reader, run_body
-from .client.sse import HttpTransport
-from .client.transport import Endpoint
-from .errors import AguiError, ConfigurationError, RequestError, RunError
-from .http import open_sender, raw_headers, sender_for
-from .protocol import calls_of, new_id
-from .protocol.events import DeltaEvent
-from .turn import Paused, Turn
+from ..client import CANCEL, TransportError
+from ..client.calls import resume_entry
+from ..client.reader import Reader, run_body
+from ..client.sse import HttpTransport
+from ..client.transport import Endpoint
+from ..errors import AguiError, ConfigurationError, RequestError, RunError
+from ..outbound import open_sender, raw_headers, sender_for
+from ..protocol import calls_of, new_id
+from ..protocol.events import DeltaEvent
+from ..turn import Paused, Profile, Turn
 
 _STOP_SECONDS = 0.8  # the runtime gives a cancelled pipeline one second
 _INSTRUCTIONS_ID = "runtime-instructions"
@@ -59,8 +59,7 @@ class RemoteAgent:
         if isinstance(forward_headers, str):
             raise ConfigurationError("forward_headers is a list of names, not a string.")
         raw_headers(headers or {})  # a wrong one should stop start-up, not each run
-        self.description = description
-        self.resources = () if http_client else (open_sender,)
+        self.profile = Profile(description, () if http_client else (open_sender,))
         self._headers = {name.lower(): value for name, value in (headers or {}).items()}
         self._user_header = user_header and user_header.lower()
         self._forwarded = {name.lower() for name in forward_headers} - {self._user_header}

@@ -4,16 +4,17 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from .a2ui import A2UI
-from .actors import Prompt, open_runtime
-from .actors.runtime import require_async
-from .errors import ConfigurationError
-from .middleware import SubAgent, ToolLoop
-from .middleware.model_view import model_view
-from .protocol import Reply
-from .tools import Tool, ToolMiddleware, Toolset
-from .tools.function import by_name
-from .turn import Middleware, Pipeline, Turn
+from ..a2ui import A2UI
+from ..actors import Prompt, open_runtime
+from ..errors import ConfigurationError
+from ..protocol import Reply
+from ..tools import Tool, ToolMiddleware, Toolset
+from ..tools.function import by_name
+from ..turn import Middleware, Pipeline, Turn
+from ..turn.contract import Profile, require_async, resources_of
+from .model_view import model_view
+from .subagent import SubAgent
+from .tool_loop import ToolLoop
 
 Instructions = str | Callable[[Turn], str | Awaitable[str]]
 
@@ -39,11 +40,13 @@ class Agent:
     ) -> None:
         entries, layers = list(tools), list(middleware)
         is_listed = any(isinstance(layer, A2UI) for layer in layers)
-        self.a2ui = "on" if is_listed else "auto" if a2ui else "off"
-        """Whether it draws surfaces always, for a frontend that announces a catalog, or never."""
-        if self.a2ui == "auto":
+        self.profile = Profile(
+            description,
+            resources_of([terminal, *entries, *layers]),
+            a2ui="on" if is_listed else "auto" if a2ui else "off",
+        )
+        if self.profile.a2ui == "auto":
             layers.insert(0, A2UI().when_announced)  # outermost, so that every layer sees a click
-        self.description = description
         self._instructions = instructions
         self._toolsets = [entry for entry in entries if isinstance(entry, Toolset)]
         self._tools = by_name(entry for entry in entries if not isinstance(entry, Toolset))
@@ -51,12 +54,6 @@ class Agent:
         require_async("terminal", terminal)
         for part in (*layers, *self._tool_middleware):
             require_async("middleware", part)
-        self.resources = tuple(
-            opener
-            for part in (terminal, *entries, *layers)
-            for opener in getattr(part, "resources", ())
-        )
-        """What a runtime opens ahead of the first run. See `Turn.resource`."""
 
         if not any(isinstance(layer, ToolLoop) for layer in layers):
             layers.append(ToolLoop())
@@ -82,7 +79,7 @@ class Agent:
 
     def as_tool(self, name: str, description: str = "", **options: Any) -> Tool:
         """This agent as a tool that takes a `task`. The options are those of `SubAgent`."""
-        return SubAgent(self, name, description or self.description, **options)
+        return SubAgent(self, name, description or self.profile.description, **options)
 
     async def run(self, prompt: Prompt, *, state: Any = None) -> Reply:
         """One run on a new thread, in a runtime of its own. Raises `RunError` if it fails."""

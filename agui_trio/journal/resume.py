@@ -8,9 +8,9 @@ from typing import Any, Literal
 from ag_ui.core import Interrupt, Message, ResumeEntry
 
 from ..errors import RunError
-from .schema import schema_fault, schema_problems
+from ..protocol.schema import schema_fault, schema_problems
+from ..protocol.transcript import calls_of
 from .thread import Thread
-from .transcript import calls_of
 
 
 @dataclass(frozen=True, slots=True)

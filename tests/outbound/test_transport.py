@@ -11,7 +11,7 @@ import trio
 import trustme
 
 from agui_trio.errors import unwrapped
-from agui_trio.http import open_sender
+from agui_trio.outbound import open_sender
 
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"content-length: 5\r\nset-cookie: a=b\r\n\r\nhello"

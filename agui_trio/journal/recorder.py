@@ -10,8 +10,8 @@ from ag_ui.core import EventType as T
 
 from ..errors import ProtocolError, RunError
 from ..limits import MAX_EVENT_BYTES
-from .chunks import ChunkExpander
-from .events import (
+from ..protocol.chunks import ChunkExpander
+from ..protocol.events import (
     TERMINAL_TYPES,
     DeltaEvent,
     delta_prefix,
@@ -20,9 +20,9 @@ from .events import (
     label,
     new_id,
 )
+from ..protocol.order import Item, OrderChecker, item_of
+from ..protocol.patch import PatchError
 from .handlers import Handler, SubagentHandler, handled, inform
-from .order import Item, OrderChecker, item_of
-from .patch import PatchError
 from .replay import snapshot
 from .thread import Thread, deltas_record
 

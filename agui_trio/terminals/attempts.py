@@ -10,6 +10,7 @@ from typing import Literal
 
 from ag_ui.core import Message, TextPart, UserMessage
 
+from ..journal.memos import Memo
 from ..protocol import calls_of, new_id
 from ..turn import ToolSpec, Turn
 from .conversation import notice
@@ -23,10 +24,12 @@ _ABOUT_MEDIA = re.compile(
     re.IGNORECASE,
 )
 
+_REFUSED = Memo("refused", bool)
+
 _Refusable = Literal["signatures", "attachments"]
 
 
-class Fallbacks:
+class Attempts:
     """The requests of one model call. `unforceable` holds the models known to refuse forcing."""
 
     def __init__(self, turn: Turn, model: str, options: Json, unforceable: set[str]) -> None:
@@ -34,6 +37,7 @@ class Fallbacks:
         self._turn = turn
         self._model = model
         self._unforceable = unforceable
+        self._refused = turn.memo(_REFUSED)
         self._dropped: set[str] = set()
         self._ways_to_force: list[str] = []
         choice = turn.tool_choice
@@ -45,7 +49,7 @@ class Fallbacks:
 
     def prompt(self) -> Prompt:
         turn, messages = self._turn, self._turn.messages
-        if self._dropped or turn.ephemeral or any(key.startswith("refused:") for key in turn.notes):
+        if self._dropped or turn.ephemeral or self._refused:
             messages = [self._without_refused(message) for message in messages]
         prompt = Prompt(
             self._model, turn.instructions, messages, turn.tools, turn.tool_choice, self.options
@@ -86,7 +90,7 @@ class Fallbacks:
     def after_answer(self, called: bool) -> bool:
         """Whether to ask again, as some servers take a forced choice and then ignore it."""
         for key in self._dropped:  # so that later requests start the same, and are not refused
-            self._turn.note(key, True)
+            self._turn.keep(_REFUSED, key, True)
         if self._ways_to_force and not called:
             if self._force_another_way():
                 return True
@@ -119,13 +123,13 @@ class Fallbacks:
         return bool(keys)
 
     def _key(self, what: _Refusable, message: Message) -> str:
-        return f"refused:{what}:{self._model}:{message.id}"
+        return f"{what}:{self._model}:{message.id}"
 
     def _is_refused(self, what: _Refusable, message: Message) -> bool:
         if what == "signatures" and self._turn.ephemeral:
             return True  # a suggestion has other tools than the chat that was signed
         key = self._key(what, message)
-        return key in self._dropped or key in self._turn.notes
+        return key in self._dropped or key in self._refused
 
     def _without_refused(self, message: Message) -> Message:
         if _has_attachments(message) and self._is_refused("attachments", message):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ag_ui.core import Message
 
+from ..protocol.transcript import Transcript, calls_of
 from .replay import shrunk
-from .transcript import Transcript, calls_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import httpx
 import pytest
 import trio
 
-from agui_trio.http import pacing, transport
+from agui_trio.outbound import pacing, transport
 from tests.support.model import fake_model
 
 TOKENS = 100

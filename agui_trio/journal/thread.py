@@ -14,11 +14,11 @@ import orjson
 from ag_ui.core import Event, Message, StateSnapshotEvent
 from ag_ui.core import EventType as T
 
-from .events import EVENT, MESSAGE, encode, json_fields
-from .json import to_json
-from .patch import apply_patch, make_patch
+from ..protocol.events import EVENT, MESSAGE, encode, json_fields
+from ..protocol.json import to_json
+from ..protocol.patch import apply_patch, make_patch
+from ..protocol.transcript import Transcript
 from .replay import snapshot
-from .transcript import Transcript
 
 Record = dict[str, Any]
 

@@ -1,9 +1,7 @@
 """A terminal that tries others in turn."""
 
-from itertools import chain
-
-from ..actors.runtime import require_async
 from ..turn import Pipeline, Turn
+from ..turn.contract import Profile, require_async, resources_of
 
 
 class Fallback:
@@ -16,7 +14,7 @@ class Fallback:
         self.terminals = (first, second, *more)
         for terminal in self.terminals:
             require_async("terminal", terminal)
-        self.resources = tuple(chain(*(getattr(t, "resources", ()) for t in self.terminals)))
+        self.profile = Profile(resources=resources_of(self.terminals))
 
     async def __call__(self, turn: Turn) -> None:
         *earlier, last = self.terminals
