@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
 import httpx
 import trio
 
-from ..errors import ConfigurationError
+from ..errors import AguiError
+from ..outbound import Connections, checked_url, read_at_most
 from .catalog import MAX_CATALOG_BYTES, Catalog
 
 logger = logging.getLogger("agui_trio")
@@ -38,7 +39,7 @@ class Download:
             try:
                 with trio.fail_after(_FETCH_SECONDS):
                     self._catalog = Catalog.parse(await _fetch(url))
-            except (httpx.HTTPError, trio.TooSlowError, ValueError) as error:
+            except (httpx.HTTPError, trio.TooSlowError, ValueError, AguiError) as error:
                 public = url.copy_with(userinfo=b"", query=None)
                 message = "Could not load the A2UI catalog at %s (%r). Trying again in %d s."
                 logger.warning(message, public, error, pause)
@@ -49,10 +50,7 @@ class Download:
 
 
 def downloader(address: str) -> Callable[[], AbstractAsyncContextManager[Download]]:
-    try:
-        return partial(_open_download, httpx.URL(address))
-    except httpx.InvalidURL as error:
-        raise ConfigurationError(f"The A2UI catalog's URL is malformed: {error}") from None
+    return partial(_open_download, checked_url(address, "The A2UI catalog's address"))
 
 
 @asynccontextmanager
@@ -65,16 +63,10 @@ async def _open_download(url: httpx.URL) -> AsyncIterator[Download]:
 
 
 async def _fetch(url: httpx.URL) -> bytes:
-    data = bytearray()
     async with (
-        httpx.AsyncClient(follow_redirects=True, timeout=None) as client,
+        httpx.AsyncClient(transport=Connections(), follow_redirects=True, timeout=None) as client,
         client.stream("GET", url) as response,
     ):
         if not response.is_success:
             raise ValueError(f"the answer has status {response.status_code}")
-        async with aclosing(response.aiter_bytes()) as chunks:  # type: ignore[type-var]
-            async for chunk in chunks:
-                data += chunk
-                if len(data) > MAX_CATALOG_BYTES:
-                    break
-    return bytes(data)
+        return await read_at_most(response.aiter_bytes(), MAX_CATALOG_BYTES)

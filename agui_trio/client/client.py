@@ -2,14 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
-from functools import partial
 from typing import Any, Self
 
 import httpx
 import trio
 
 from ..errors import ConfigurationError, unwrapped
-from ..outbound import open_sender
+from ..outbound import open_sender, through
 from ..protocol import new_id
 from ..tools import Tool
 from ..tools.function import by_name
@@ -96,8 +95,8 @@ class Client:
     @asynccontextmanager
     async def _open_http(self) -> AsyncIterator[Transport]:
         own = self._http_client
-        async with nullcontext(partial(own.send, stream=True)) if own else open_sender() as send:
-            yield HttpTransport(self._endpoint, send, self._headers, self._timeout, own)
+        async with nullcontext(through(own)) if own else open_sender() as send:
+            yield HttpTransport(self._endpoint, send, self._headers, self._timeout)
 
     @asynccontextmanager
     async def _open_websocket(self) -> AsyncIterator[Transport]:

@@ -9,7 +9,7 @@ import orjson
 import trio
 
 from ..errors import PeerProtocolError
-from ..outbound import Send, raw_headers
+from ..outbound import Send, below, raw_headers, read_at_most, through, timeouts
 from ..protocol import SSEDecoder
 from .transport import (
     Batch,
@@ -21,13 +21,12 @@ from .transport import (
     segment,
 )
 
-_CONNECT_SECONDS = 10
 _REFUSAL_BYTES = 64 * 1024
 _EVENT_STREAM = "text/event-stream"
 
 
 class HttpTransport:
-    """A `client` lends its headers and cookies to the requests that `send` carries."""
+    """`send` carries the requests, unless the caller has a `client` of their own."""
 
     def __init__(
         self,
@@ -38,10 +37,9 @@ class HttpTransport:
         client: httpx.AsyncClient | None = None,
     ) -> None:
         self.endpoint = endpoint
-        self._send = send
+        self._send = through(client) if client else send
         self._headers = raw_headers(headers)
-        self._timeouts = httpx.Timeout(timeout, connect=_CONNECT_SECONDS).as_dict()
-        self._new_request = client.build_request if client else httpx.Request
+        self._timeouts = timeouts(timeout)
 
     async def fetch(self, request: Request) -> Any:
         async with self._response(request, "application/json") as response:
@@ -85,28 +83,23 @@ class HttpTransport:
         if request.last_event_id:
             headers["last-event-id"] = request.last_event_id
         content = None if verb == "GET" else request_json({} if body is None else body)
-        return self._new_request(
-            verb, url, headers=headers, content=content, extensions={"timeout": self._timeouts}
-        )
+        return httpx.Request(verb, url, headers=headers, content=content, extensions=self._timeouts)
 
     def _route(self, request: Request) -> tuple[str, httpx.URL, Any]:
         endpoint, params = self.endpoint, request.params
         if request.method == "info":
-            return "GET", endpoint.route("/info"), None
+            return "GET", below(endpoint.url, "/info"), None
         if request.method == "resource/request":
-            return params["httpMethod"], endpoint.route(params["path"]), request.body
+            return params["httpMethod"], below(endpoint.url, params["path"]), request.body
         if endpoint.agent is None:
             bare = request.method == "agent/run"
             return "POST", endpoint.url, request.body if bare else request.envelope(None)
         steps = [endpoint.agent, request.method.removeprefix("agent/"), *params.values()]
-        return "POST", endpoint.route("/agent/" + "/".join(map(segment, steps))), request.body
+        path = "/agent/" + "/".join(map(segment, steps))
+        return "POST", below(endpoint.url, path), request.body
 
 
 async def _reason(response: httpx.Response) -> bytes:
     if response.has_redirect_location:
         return f"The endpoint has moved to {response.headers['location']}".encode()
-    body = b""
-    async for chunk in response.aiter_bytes():
-        if len(body := body + chunk) > _REFUSAL_BYTES:
-            break
-    return body
+    return await read_at_most(response.aiter_bytes(), _REFUSAL_BYTES)

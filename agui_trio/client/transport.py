@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 import httpx
 
 from ..errors import AguiError, ConfigurationError, ProtocolError, RequestError
+from ..outbound import checked_url
 from ..protocol import parse_json
 from ..protocol.json import to_json
 
@@ -31,17 +32,10 @@ class Endpoint:
 
     @classmethod
     def parse(cls, address: str, agent: str | None = None) -> Self:
-        try:
-            url = httpx.URL(address.strip())
-        except httpx.InvalidURL as error:
-            raise ConfigurationError(f"The server's URL is not valid: {error}") from None
-        if url.scheme not in ("http", "https", "ws", "wss") or not url.host:
-            raise ConfigurationError(
-                "The server's URL must start with http://, https://, ws:// or wss:// and a host."
-            )
+        url = checked_url(address, "The server's URL", ("http", "https", "ws", "wss"))
         if url.userinfo:
             raise ConfigurationError("Pass credentials as headers, not in the server's URL.")
-        path = _raw_path(url)
+        path = url.raw_path.decode().partition("?")[0]
         if route := _RUN_ROUTE.search(path):
             return cls(url.copy_with(path=path[: route.start()]), agent or unquote(route[1]))
         return cls(url, agent)
@@ -49,16 +43,6 @@ class Endpoint:
     @property
     def is_websocket(self) -> bool:
         return self.url.scheme in ("ws", "wss")
-
-    def route(self, path: str) -> httpx.URL:
-        """A path, which may have a query, below the base."""
-        path, _, query = path.partition("?")
-        url = self.url.copy_with(path=_raw_path(self.url).rstrip("/") + path)
-        return url.copy_merge_params(query) if query else url
-
-
-def _raw_path(url: httpx.URL) -> str:
-    return url.raw_path.decode().partition("?")[0]
 
 
 def segment(value: str) -> str:

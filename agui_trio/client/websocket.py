@@ -19,7 +19,7 @@ from trio_websocket import (
 
 from ..errors import unwrapped
 from ..limits import MIB
-from ..outbound import raw_headers
+from ..outbound import connect, raw_headers
 from .transport import Batch, Endpoint, Request, TransportError, refusal, request_json
 
 _CONNECT_SECONDS = 10
@@ -27,7 +27,7 @@ _CLOSE_SECONDS = 1
 _READ_BYTES = 64 * 1024
 _MAX_MESSAGE_BYTES = 256 * MIB  # a thread's whole history comes as one
 _UNREAD_MESSAGES = 256
-_CONNECT_ERRORS = (OSError, HandshakeError, trio.TooSlowError, trio.BrokenResourceError)
+_CONNECT_ERRORS = (httpx.TransportError, HandshakeError, trio.TooSlowError)
 
 Message = dict[str, Any]
 
@@ -89,19 +89,14 @@ class WebSocketTransport:
                 except ConnectionRejected as error:
                     raise refusal(error.status_code, error.body or b"") from None
                 except _CONNECT_ERRORS as error:
-                    cause = str(error) or "no WebSocket handshake"
-                    if isinstance(error, trio.BrokenResourceError):
-                        cause = str(error.__cause__)
-                    raise self._failure(cause) from error
+                    raise self._failure(str(error) or "no WebSocket handshake") from error
             assert self._socket is not None
             return self._socket
 
     async def _connect(self, task_status: trio.TaskStatus["_Socket"]) -> None:
         url = self.endpoint.url
         with unwrapped():
-            async with await _open_stream(url) as stream, trio.open_nursery() as nursery:
-                if isinstance(stream, trio.SSLStream):
-                    await stream.do_handshake()  # trio-websocket would hide why it failed
+            async with await connect(url, timeout=None) as stream, trio.open_nursery() as nursery:
                 connection = await wrap_client_stream(
                     nursery,
                     stream,
@@ -121,15 +116,6 @@ class WebSocketTransport:
     def _failure(self, cause: str) -> TransportError:
         host = self.endpoint.url.netloc.decode()
         return TransportError(f"The connection to {host} failed: {cause}")
-
-
-async def _open_stream(url: httpx.URL) -> trio.SocketStream | trio.SSLStream[trio.SocketStream]:
-    host = url.raw_host.decode()
-    if url.scheme == "ws":
-        return await trio.open_tcp_stream(host, url.port or 80)
-    return await trio.open_ssl_over_tcp_stream(
-        host, url.port or 443, https_compatible=True, ssl_context=httpx.create_ssl_context()
-    )
 
 
 class _Socket:

@@ -1,6 +1,21 @@
-"""Outgoing HTTP for long streams, shared by terminals and remote agents."""
+"""Every outgoing HTTP request: one check of its URL and headers, and one way to connect."""
 
-from .headers import raw_headers
-from .sender import Send, open_sender, sender_for
+from .parts import below, checked_url, raw_headers, timeouts
+from .sender import Connections, Send, open_sender, read_at_most, sender_for, through
+from .sockets import CertificateError, connect, tls_context
 
-__all__ = ["Send", "open_sender", "raw_headers", "sender_for"]
+__all__ = [
+    "CertificateError",
+    "Connections",
+    "Send",
+    "below",
+    "checked_url",
+    "connect",
+    "open_sender",
+    "raw_headers",
+    "read_at_most",
+    "sender_for",
+    "through",
+    "timeouts",
+    "tls_context",
+]

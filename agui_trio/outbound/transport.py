@@ -6,12 +6,10 @@ every request. This one parses with llhttp, hands up all that one read brought, 
 
 import math
 import os
-import ssl
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 
 import h11
 import httptools
@@ -19,31 +17,28 @@ import httpx
 import trio
 
 from .pacing import Pacer
+from .sockets import Stream, connect, failing_as
 
 _READ_BYTES = 64 * 1024
 _MAX_HEAD_BYTES = 256 * 1024
 _IDLE_SECONDS = 30
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
-_Origin = tuple[str, str, int]
-_Stream = trio.SocketStream | trio.SSLStream[trio.SocketStream]
+_Origin = tuple[str, bytes]
 
 
 class StreamingTransport(httpx.AsyncBaseTransport):
     def __init__(self) -> None:
         self._pacer = Pacer()
         self._closed = False
-        self._idle: defaultdict[_Origin, deque[tuple[_Stream, float]]] = defaultdict(deque)
+        self._idle: defaultdict[_Origin, deque[tuple[Stream, float]]] = defaultdict(deque)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, timeouts = request.url, request.extensions.get("timeout", {})
-        if url.scheme not in _DEFAULT_PORTS:
+        if url.scheme not in ("http", "https"):
             raise httpx.UnsupportedProtocol("The address must start with http:// or https://.")
-        origin = url.scheme, url.raw_host.decode(), url.port or _DEFAULT_PORTS[url.scheme]
+        origin = url.scheme, url.netloc
         data = _serialised(request, await request.aread())
-        stream = self._take_idle(origin) or await _connect(
-            origin, self._tls if url.scheme == "https" else None, timeouts.get("connect")
-        )
+        stream = self._take_idle(origin) or await connect(url, timeouts.get("connect"))
         exchange = _Exchange(
             stream,
             timeouts.get("read") or math.inf,
@@ -67,16 +62,12 @@ class StreamingTransport(httpx.AsyncBaseTransport):
         self._closed = True
         self.close_idle(0)
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
-
-    def _keep(self, origin: _Origin, stream: _Stream) -> None:
+    def _keep(self, origin: _Origin, stream: Stream) -> None:
         self._idle[origin].append((stream, trio.current_time()))
         if self._closed:
             self.close_idle(0)
 
-    def _take_idle(self, origin: _Origin) -> _Stream | None:
+    def _take_idle(self, origin: _Origin) -> Stream | None:
         idle = self._idle[origin]
         while idle:
             stream, _ = idle.pop()
@@ -90,7 +81,7 @@ class _Exchange(httpx.AsyncByteStream):
     """One response. The `on_` methods are the parser's callbacks."""
 
     def __init__(
-        self, stream: _Stream, read_timeout: float, pacer: Pacer, keep: Callable[[], None]
+        self, stream: Stream, read_timeout: float, pacer: Pacer, keep: Callable[[], None]
     ) -> None:
         self._stream = stream
         self._read_timeout = read_timeout
@@ -121,7 +112,7 @@ class _Exchange(httpx.AsyncByteStream):
 
     async def start(self, request: bytes, write_timeout: float | None) -> httpx.Response:
         try:
-            with _failing_as(httpx.WriteError, httpx.WriteTimeout, write_timeout):
+            with failing_as(httpx.WriteError, httpx.WriteTimeout, write_timeout):
                 await self._stream.send_all(request)
         except httpx.WriteError:
             pass  # a server that refuses early may still have said why
@@ -179,7 +170,7 @@ class _Exchange(httpx.AsyncByteStream):
         return len(data)
 
 
-def _receive_nowait(stream: _Stream) -> bytes:
+def _receive_nowait(stream: Stream) -> bytes:
     """What has already come, without the cost of a time limit and a round of the scheduler."""
     if isinstance(stream, trio.SocketStream) and os.name == "posix":
         with suppress(BlockingIOError):
@@ -203,37 +194,9 @@ def _serialised(request: httpx.Request, body: bytes) -> bytes:
     )
 
 
-async def _connect(origin: _Origin, tls: ssl.SSLContext | None, timeout: float | None) -> _Stream:
-    _, host, port = origin
-    with _failing_as(httpx.ConnectError, httpx.ConnectTimeout, timeout):
-        stream = await trio.open_tcp_stream(host, port)
-        if tls is None:
-            return stream
-        secure = trio.SSLStream(stream, tls, server_hostname=host, https_compatible=True)
-        try:
-            await secure.do_handshake()
-        except BaseException:
-            _close(stream)
-            raise
-        return secure
-
-
-@contextmanager
-def _failing_as(
-    broken: type[httpx.TransportError], late: type[httpx.TransportError], timeout: float | None
-) -> Iterator[None]:
-    try:
-        with trio.fail_after(timeout or math.inf):
-            yield
-    except trio.TooSlowError as error:
-        raise late("The server did not answer in time.") from error
-    except (OSError, trio.BrokenResourceError) as error:
-        raise broken(str(error.__cause__ or error)) from error
-
-
-def _socket(stream: _Stream) -> trio.socket.SocketType:
+def _socket(stream: Stream) -> trio.socket.SocketType:
     return (stream.transport_stream if isinstance(stream, trio.SSLStream) else stream).socket
 
 
-def _close(stream: _Stream) -> None:
+def _close(stream: Stream) -> None:
     _socket(stream).close()

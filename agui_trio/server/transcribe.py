@@ -9,8 +9,8 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
-from ..errors import ConfigurationError, RequestError, unwrapped
-from ..outbound import open_sender
+from ..errors import ConfigurationError, RequestError
+from ..outbound import below, checked_url, open_sender, raw_headers, timeouts
 from ..protocol import describe
 from .call import Call, Upload
 
@@ -89,13 +89,11 @@ class OpenAITranscriber:
         key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
         if not (key or base_url):
             raise ConfigurationError("Transcription needs OPENAI_API_KEY or OPENAI_BASE_URL.")
-        base_url = base_url or "https://api.openai.com/v1"
-        if not base_url.lower().startswith(("http://", "https://")):
-            raise ConfigurationError("OPENAI_BASE_URL must start with http:// or https://.")
+        base = checked_url(base_url or "https://api.openai.com/v1", "OPENAI_BASE_URL")
         self._model = model
-        self._url = f"{base_url.rstrip('/')}/audio/transcriptions"
-        self._headers = {"authorization": f"Bearer {key}"} if key else {}
-        self._timeouts = httpx.Timeout(timeout).as_dict()
+        self._url = below(base, "/audio/transcriptions")
+        self._headers = raw_headers({"authorization": f"Bearer {key}"} if key else {})
+        self._timeouts = timeouts(timeout)
 
     async def __call__(self, audio: bytes, media_type: str) -> str:
         request = httpx.Request(
@@ -105,12 +103,11 @@ class OpenAITranscriber:
             data={"model": self._model},
             # OpenAI goes by the extension, and CopilotKit's is .webm whatever was recorded.
             files={"file": (f"recording.{_EXTENSIONS[media_type]}", audio, media_type)},
-            extensions={"timeout": self._timeouts},
+            extensions=self._timeouts,
         )
         try:
-            with unwrapped():
-                async with open_sender() as send, aclosing(await send(request)) as response:
-                    await response.aread()
+            async with open_sender() as send, aclosing(await send(request)) as response:
+                await response.aread()
         except httpx.RequestError as error:
             logger.warning("The transcription service could not be reached: %r", error)
             message = "The transcription service could not be reached."

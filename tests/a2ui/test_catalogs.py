@@ -110,7 +110,7 @@ async def test_a_bad_catalog_from_the_frontend_fails_the_run_and_names_the_cause
 
 
 def test_a_malformed_url_stops_start_up():
-    with pytest.raises(ConfigurationError, match="URL is malformed"):
+    with pytest.raises(ConfigurationError, match="is not a valid URL"):
         A2UI("http://localhost:port/catalog.json")
 
 

@@ -1,68 +1,12 @@
-"""The streaming transport and the sender, against servers that speak raw bytes on loopback."""
-
-import os
-import ssl
-from contextlib import aclosing, asynccontextmanager, suppress
-from functools import partial
+"""The streaming transport, against servers that speak raw bytes on loopback."""
 
 import httpx
 import pytest
 import trio
-import trustme
 
-from agui_trio.errors import unwrapped
 from agui_trio.outbound import open_sender
 
-OK = b"HTTP/1.1 200 OK\r\n"
-HELLO = OK + b"content-length: 5\r\nset-cookie: a=b\r\n\r\nhello"
-STARTED = OK + b"transfer-encoding: chunked\r\n\r\n2\r\nhe\r\n"
-
-
-@pytest.fixture(autouse=True)
-def no_proxies(monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-
-
-class Peer:
-    """Gives every request the same answer."""
-
-    def __init__(self, answer, hang_up, tls):
-        self.answer, self.hang_up, self.tls = answer, hang_up, tls
-        self.requests = []
-        self.opened = 0
-        self.closed = trio.Semaphore(0)
-
-    async def handle(self, stream):
-        self.opened += 1
-        if self.tls:
-            stream = trio.SSLStream(stream, self.tls, server_side=True, https_compatible=True)
-        with suppress(trio.BrokenResourceError):
-            while request := await stream.receive_some():
-                self.requests.append(request)
-                await stream.send_all(self.answer)
-                if self.hang_up:
-                    break
-        await stream.aclose()
-        self.closed.release()
-
-
-@asynccontextmanager
-async def peer(answer=HELLO, hang_up=False, tls=None):
-    server = Peer(answer, hang_up, tls)
-    with unwrapped():
-        async with trio.open_nursery() as nursery:
-            serve = partial(trio.serve_tcp, server.handle, 0, host="127.0.0.1")
-            (listener,) = await nursery.start(serve)
-            server.address = f"127.0.0.1:{listener.socket.getsockname()[1]}"
-            server.url = f"{'https' if tls else 'http'}://{server.address}/"
-            yield server
-            nursery.cancel_scope.cancel()
-
-
-async def get(send, url, **options):
-    async with aclosing(await send(httpx.Request("GET", url, **options))) as response:
-        return await response.aread()
+from .peers import HELLO, OK, STARTED, get, peer
 
 
 async def test_a_connection_is_reused_keeps_no_cookie_and_closes_with_the_sender():
@@ -132,34 +76,3 @@ async def test_a_header_cannot_smuggle_another_and_is_not_quoted():
         with pytest.raises(httpx.LocalProtocolError) as raised:
             await get(send, server.url, headers={"x-key": "secret\r\nother: 1"})
     assert "secret" not in str(raised.value) and not server.opened
-
-
-@pytest.mark.parametrize(
-    ("name", "trusted"), [("127.0.0.1", True), ("127.0.0.1", False), ("other.example", True)]
-)
-async def test_tls_needs_a_trusted_certificate_for_that_host(name, trusted, tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert(name).configure_cert(context)
-    (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    async with peer(tls=context) as server, open_sender() as send:
-        if trusted and name == "127.0.0.1":
-            assert [await get(send, server.url) for _ in range(2)] == [b"hello"] * 2
-            assert server.opened == 1
-        else:
-            with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
-                await get(send, server.url)
-            await server.closed.acquire()
-
-
-@pytest.mark.parametrize(("variable", "scheme"), [("http_proxy", "http://"), ("ALL_PROXY", "")])
-async def test_proxy_variables_are_obeyed(variable, scheme, monkeypatch):
-    async with peer() as proxy, peer() as behind, peer() as exempt:
-        monkeypatch.setenv(variable, scheme + proxy.address)
-        monkeypatch.setenv("no_proxy", exempt.address)
-        async with open_sender() as send:
-            assert await get(send, behind.url) == await get(send, exempt.url) == b"hello"
-        await proxy.closed.acquire()
-    (request,) = proxy.requests
-    assert request.startswith(f"GET {behind.url} HTTP/1.1".encode())
-    assert (behind.opened, exempt.opened) == (0, 1)

@@ -2,11 +2,9 @@
 
 import codecs
 import re
-import ssl
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
-from functools import cache
 from ipaddress import ip_address, ip_network
 
 import httpx
@@ -14,6 +12,7 @@ import trio
 
 from ...errors import ConfigurationError, ToolError
 from ...limits import MIB
+from ...outbound import checked_url, read_at_most, tls_context
 from ...turn import Turn
 from ..function import Approval, Tool
 from .addresses import is_public
@@ -32,13 +31,18 @@ async def _resolve(host: str) -> list[str]:
     return [str(address[0]) for *_, address in found]
 
 
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
 def _direct_transport() -> httpx.AsyncBaseTransport:
-    return httpx.AsyncHTTPTransport(verify=_tls_context())
+    return httpx.AsyncHTTPTransport(verify=tls_context())
+
+
+def _fetchable(address: str) -> httpx.URL:
+    try:
+        url = checked_url(address, "The address")
+    except ConfigurationError as error:
+        raise ToolError(error.message, code="BAD_URL") from None
+    if url.userinfo:
+        raise ToolError("A URL with a user name or password is not fetched.", code="BAD_URL")
+    return url
 
 
 def _decoded(body: bytes, charset: str) -> str:
@@ -83,12 +87,12 @@ class Fetch(Tool):
             url: The whole address, starting with https:// or http://.
         """
         try:
-            target = httpx.URL(url.strip())
+            target = _fetchable(url)
             for _ in range(_MOST_REDIRECTS + 1):
                 async with self._get(target) as response:
                     if not response.has_redirect_location:
                         return await self._read(response)
-                target = target.join(response.headers["location"])
+                target = _fetchable(str(target.join(response.headers["location"])))
         except (httpx.InvalidURL, UnicodeError):
             raise ToolError("That is not a valid URL.", code="BAD_URL") from None
         except (httpx.HTTPError, OSError, zlib.error) as error:
@@ -97,10 +101,6 @@ class Fetch(Tool):
         raise ToolError(f"There were over {_MOST_REDIRECTS} redirects.", code="FETCH_FAILED")
 
     async def _checked_addresses(self, url: httpx.URL) -> list[str]:
-        if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 65536:
-            raise ToolError("Only http:// and https:// URLs can be fetched.", code="BAD_URL")
-        if url.userinfo:
-            raise ToolError("A URL with a user name or password is not fetched.", code="BAD_URL")
         addresses = list(await self._resolver(url.raw_host.decode()))
         for address in map(ip_address, addresses):
             if not is_public(address) and not any(address in net for net in self._allowed):
@@ -150,13 +150,8 @@ class Fetch(Tool):
 
     async def _body(self, response: httpx.Response) -> tuple[bytes, bool]:
         """Inflated here, since httpx would inflate a small chunk to any size."""
-        limit, body = self._max_bytes, bytearray()
-        async with aclosing(response.aiter_raw()) as chunks:  # type: ignore[type-var]
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > limit:
-                    break
-        content = bytes(body)
+        limit = self._max_bytes
+        content = body = await read_at_most(response.aiter_raw(), limit)
         match response.headers.get("content-encoding", "").lower():
             case "gzip" if content:
                 content = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(content, limit + 1)

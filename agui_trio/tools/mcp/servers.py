@@ -13,10 +13,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ...errors import ConfigurationError
 from ...limits import MAX_EVENT_BYTES
+from ...outbound import checked_url, raw_headers, tls_context
 
 _SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
 _SHORTEST_SECRET = 8
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -59,22 +59,17 @@ class HttpServer:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        if not self.url.lower().startswith(("http://", "https://")):
-            raise ConfigurationError("`url` must start with http:// or https://.")
-        try:
-            httpx2.URL(self.url)
-        except (httpx2.InvalidURL, UnicodeError):
-            raise ConfigurationError("`url` is not a valid URL.") from None
-        for name, value in self.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+        checked_url(self.url, "`url`")
+        for name, value in raw_headers(self.headers):
+            if not value.isascii():
                 raise ConfigurationError(
-                    f"The header {name!r} must be plain ASCII on one line. "
-                    "Look for a pasted line break or non-breaking space."
+                    f"The header {name.decode()!r} must be plain ASCII. "
+                    "Look for a pasted non-breaking space."
                 )
 
     @property
     def secrets(self) -> list[str]:
-        return _secrets_in(self.headers) + _secrets_in(httpx2.URL(self.url).params)
+        return _secrets_in(self.headers) + _secrets_in(checked_url(self.url, "`url`").params)
 
     def with_credentials(self, credentials: Mapping[str, str]) -> Self:
         # Header names ignore case: a user's value must replace the shared one, not join it.
@@ -85,9 +80,11 @@ class HttpServer:
     async def connect(self) -> AsyncIterator[Client]:
         # No limits of its own: every use of the client has a deadline.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
-        async with httpx2.AsyncClient(headers=self.headers, timeout=None, limits=limits) as http:
+        async with httpx2.AsyncClient(
+            headers=raw_headers(self.headers), verify=tls_context(), timeout=None, limits=limits
+        ) as http:
             transport = streamable_http_client(
-                self.url,
+                self.url.strip(),
                 http_client=http,
                 max_sse_event_size=MAX_EVENT_BYTES,
                 keep_open_on_network_error=True,
