@@ -15,7 +15,18 @@ from pathspec import GitIgnoreSpec
 
 from ..errors import ConfigurationError, ToolError
 
-SECRET_FILES = (".git", ".env", ".env.*", "!.env.example", "agui_trio.sqlite3*")
+SECRET_FILES = tuple(
+    """
+    .git agui_trio.sqlite3*
+    .env* *.env *.env~ *.env.bak ?.env? .dev.vars* !.env.example !.env.sample !.env.template
+    .mcp.json* mcp.json* .claude.json* claude_desktop_config.json*
+    .netrc* .npmrc* .pypirc* .pgpass* .my.cnf* .htpasswd* .git-credentials* .vault-token
+    .aws .azure .gnupg .kube .ssh **/.docker/config.json* **/.config/gcloud **/.config/gh
+    id_rsa* id_dsa* id_ecdsa* id_ed25519* *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore
+    credentials.json* .credentials.json* client_secret*.json service?account*.json
+    secrets.json* secrets.toml* secrets.yaml* secrets.yml* .secrets* *.tfstate* *.tfvars
+    """.split()  # noqa: SIM905
+)
 """Keys and all users' threads. A write to `.git` can make the next git command run anything."""
 
 _LONGEST_PATH = 4096
@@ -54,6 +65,14 @@ class Folder:
         self.root = existing_folder(root)
         # In lower case, as some file systems ignore case.
         self._excluded = patterns(line.lower() for line in exclude)
+        self._linked: set[PurePath] = set()
+        """What an excluded link at the top, such as `.env`, stands for."""
+        for link in filter(Path.is_symlink, self.root.glob("*")):
+            real = Path(os.path.realpath(link))
+            if self.root in real.parents and self._is_excluded(
+                Entry(PurePath(link.name), os.path.isdir(real))
+            ):
+                self._linked.add(real.relative_to(self.root))
 
     def locate(self, path: str) -> PurePath:
         """Where `path` really leads, with links followed, relative to the root."""
@@ -63,7 +82,8 @@ class Folder:
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the folder you may use.", code="OUTSIDE_FOLDER")
         located = real.relative_to(self.root)
-        if self._is_excluded(Entry(located, os.path.isdir(real))):
+        asked = PurePath(os.path.relpath(self.root / path, self.root))
+        if any(self._is_excluded(Entry(name, os.path.isdir(real))) for name in (asked, located)):
             raise ToolError(f"{path} is off limits.", code="EXCLUDED_PATH")
         return located
 
@@ -124,7 +144,10 @@ class Folder:
 
     def _is_excluded(self, entry: Entry) -> bool:
         folders = (Entry(parent, True) for parent in entry.path.parents[:-1])
-        return any(self._excluded.match_file(printable(e).lower()) for e in (entry, *folders))
+        return any(
+            e.path in self._linked or self._excluded.match_file(printable(e).lower())
+            for e in (entry, *folders)
+        )
 
 
 def existing_folder(path: str | os.PathLike[str]) -> Path:

@@ -110,6 +110,29 @@ async def test_keys_threads_and_the_repository_are_off_limits(agent, root, path)
     assert await agent.text("list_files") == ".env.example\nalias"
 
 
+async def test_the_usual_secret_files_are_off_limits_and_their_neighbours_are_not(agent, root):
+    secret = """.envrc .env~ #.env# .env-prod prod.env .mcp.json .cursor/mcp.json .netrc .npmrc
+        .ssh/config .aws/credentials home/.docker/config.json id_ed25519 tls/server.KEY
+        .streamlit/secrets.toml terraform.tfstate.backup service-account.json""".split()  # noqa: SIM905
+    plain = [".env.sample", "config.json", "environment.yml", "keys.py", "secrets.py"]
+    make(root, dict.fromkeys(secret + plain, "KEY"))
+    outcomes = await agent.run(*(Call("read_file", {"path": path}) for path in secret))
+    assert [outcome.error for outcome in outcomes] == ["EXCLUDED_PATH"] * len(secret)
+    found = await agent.text("search_files", pattern="KEY")
+    assert found.splitlines() == [f"{path}:1: KEY" for path in plain]
+
+
+@pytest.mark.parametrize("path", [".env", "{root}/.env", "app/.env", "app/../.env", "conf/prod"])
+async def test_a_secret_file_that_is_a_link_is_off_limits(root, path):
+    make(root, {"conf/prod": "KEY=1", "app/settings": "other"})
+    (root / ".env").symlink_to("conf/prod")
+    (root / "app/.env").symlink_to("settings")
+    async with driving(Workspace(root)) as agent:
+        outcomes = await agent.run(*every_use_of(path.format(root=root)))
+        assert {outcome.error for outcome in outcomes} == {"EXCLUDED_PATH"}
+        assert await agent.text("search_files", pattern="KEY") == "[No matches.]"
+
+
 @pytest.mark.parametrize(
     "path", ["pipe", "loop", "a\0b", "x" * 300, "x/" * 3000, "file/x"], ids=range(6)
 )
