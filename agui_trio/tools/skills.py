@@ -1,8 +1,11 @@
 """Skills: folders of instructions that the model loads when a task calls for them."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePath
@@ -18,8 +21,13 @@ from .folder import Folder, existing_folder, explained, printable
 from .function import Tool, Toolset
 from .pages import read_page
 
-_FILE_NAME = "SKILL.md"
+logger = logging.getLogger("agui_trio")
+
+_FILE_NAME = "skill.md"
+_WITHOUT_SKILLS = {".git", ".venv", "__pycache__", "node_modules"}
+_MOST_FOLDERS = 2000
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"""^([\w-]+):[ \t]+(?![\s"'|>])""", re.MULTILINE)
 _LONGEST = {"name": 64, "description": 1024}  # from the Agent Skills specification
 _MOST_FILES_NAMED = 200
 _INTRODUCTION = "You have these skills. When a task fits one, call load_skill first and follow it."
@@ -35,23 +43,34 @@ class Skill:
 
 
 class Skills(Toolset):
-    """Each of `folders` is a skill, with a `SKILL.md`, or holds such folders.
+    """Each of `folders` is a skill, with a `SKILL.md`, or holds skills at any depth.
 
-    They are read now, so that a broken one stops start-up. Bundled files are read on demand.
+    They are read now, and bundled files on demand. A broken skill is logged and left out, as is
+    the second of one name. Finding none at all stops start-up.
     """
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         found: dict[str, Skill] = {}
-        for file in (file for folder in folders for file in _skill_files(existing_folder(folder))):
-            skill = _read_skill(file)
-            if (first := found.setdefault(skill.name, skill)) is not skill:
-                raise ConfigurationError(f"{first.file} and {file} are both called {skill.name!r}.")
+        problems = []
+        for folder in map(existing_folder, folders):
+            if not (files := list(_skill_files(folder))):
+                problems.append(f"{folder} holds no SKILL.md.")
+            for file in files:
+                try:
+                    skill = _read_skill(file)
+                except (OSError, ValueError) as error:
+                    problems.append(f"{file} is left out: {error}.")
+                else:
+                    if (first := found.setdefault(skill.name, skill)) is not skill:
+                        problems.append(f"{file} is left out: {first.file} has the same name.")
+        if not found:
+            raise ConfigurationError(" ".join(["No skill was found.", *problems]))
+        for problem in problems:
+            logger.warning("Skills: %r", problem)
         self.skills = dict(sorted(found.items()))
         self._tools = [Tool(self.load_skill), Tool(self.read_skill_file)]
 
     async def tools(self, turn: Turn) -> Iterable[Tool]:
-        if not self.skills:
-            return ()
         lines = (f"- {skill.name}: {skill.description}" for skill in self.skills.values())
         turn.instructions.append("\n".join([_INTRODUCTION, *lines]))
         return self._tools
@@ -83,43 +102,71 @@ class Skills(Toolset):
         return self.skills[name]
 
 
-def _skill_files(folder: Path) -> list[Path]:
-    pattern = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in _FILE_NAME)
-    return sorted(folder.glob(pattern)) or sorted(folder.glob(f"*/{pattern}"))
+def _skill_files(root: Path) -> Iterator[Path]:
+    """The nearest first. What lies inside a skill is its own, even another `SKILL.md`."""
+    pending, seen = deque([root]), set()
+    while pending:
+        if (real := (folder := pending.popleft()).resolve()) in seen:
+            continue
+        seen.add(real)
+        if len(seen) > _MOST_FOLDERS:
+            logger.warning("Skills: only %d folders of %s were searched.", _MOST_FOLDERS, root)
+            return
+        try:
+            entries = sorted(folder.iterdir())
+        except OSError as error:
+            logger.warning("Skills: a folder is left out: %s", error)
+            continue
+        if file := next((entry for entry in entries if entry.name.lower() == _FILE_NAME), None):
+            yield file
+        else:
+            pending += (e for e in entries if e.name not in _WITHOUT_SKILLS and os.path.isdir(e))
 
 
 def _read_skill(file: Path) -> Skill:
+    """Raises `ValueError` with the cause."""
+    if not file.is_file() or file.stat().st_size > MIB:
+        raise ValueError("it must be a regular file of at most 1 MiB")
     try:
-        if not file.is_file() or file.stat().st_size > MIB:
-            raise ValueError("it must be a regular file of at most 1 MiB")
         parts = _FRONT_MATTER.match(file.read_text("utf-8-sig"))
-        if parts is None:
-            raise ValueError("it must start with a name and a description between two --- lines")
-        fields = {"name": file.parent.name} | _fields(parts[1].replace("\N{NO-BREAK SPACE}", " "))
-        name, description = (_one_line(key, fields.get(key)) for key in _LONGEST)
     except UnicodeDecodeError:
-        raise ConfigurationError(f"{file} is not UTF-8. Save it as UTF-8.") from None
-    except (OSError, ValueError) as error:
-        raise ConfigurationError(f"{file}: {error}.") from None
+        raise ValueError("it is not UTF-8. Save it as UTF-8") from None
+    if parts is None:
+        raise ValueError("it must start with a name and a description between two --- lines")
+    fields = _fields(parts[1].replace("\N{NO-BREAK SPACE}", " "))
+    if _one_line(fields.get("disable-model-invocation")).lower() == "true":
+        raise ValueError("it has `disable-model-invocation: true`")
+    name = _one_line(fields.get("name")) or file.parent.name
+    if not (description := _one_line(fields.get("description"))):
+        raise ValueError("`description` must be text")
+    for (key, longest), value in zip(_LONGEST.items(), (name, description), strict=True):
+        if len(value) > longest:
+            logger.warning("Skills: other clients may refuse the long `%s` of %r.", key, str(file))
     return Skill(name, description, parts[2].strip(), file, Folder(file.parent))
 
 
 def _fields(front_matter: str) -> dict[str, Any]:
+    """Strings only, so that `name: no` is a name."""
     try:
-        fields = yaml.load(front_matter, yaml.BaseLoader)  # strings only: `name: no` is a name
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "Indent with spaces, and put a value that holds a colon in quotes"
-        raise ValueError(f"line {line} is not valid YAML: {error.problem}. {hint}") from None
-    except yaml.YAMLError:
-        raise ValueError("the front matter holds a control character") from None
+        fields = yaml.load(front_matter, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        fields = None
+        # Other clients take `description: Use when: ...`, which is valid only as a block of text.
+        with suppress(yaml.YAMLError):
+            fields = yaml.load(_PLAIN_VALUE.sub(r"\1: >-\n ", front_matter), yaml.BaseLoader)
+        if fields is None:
+            raise ValueError(_yaml_problem(error)) from None
     if not isinstance(fields, dict):
         raise ValueError("the front matter must be lines of `key: value`")
     return {key.lower(): value for key, value in fields.items()}
 
 
-def _one_line(key: str, value: object) -> str:
-    line = " ".join(value.split()) if isinstance(value, str) else ""
-    if not 0 < len(line) <= _LONGEST[key]:
-        raise ValueError(f"`{key}` must be text of 1 to {_LONGEST[key]} characters")
-    return line
+def _yaml_problem(error: yaml.YAMLError) -> str:
+    if not (isinstance(error, yaml.MarkedYAMLError) and error.problem_mark):
+        return "the front matter holds a control character"
+    line = error.problem_mark.line + 1
+    return f"line {line} is not valid YAML: {error.problem}. Indent with spaces, and close quotes"
+
+
+def _one_line(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) else ""

@@ -158,6 +158,24 @@ async def test_redirects_are_followed_without_cookies_but_not_for_ever():
     assert "over 5 redirects" in (await fetched(*[hop] * 6)).content
 
 
+@pytest.mark.parametrize(
+    ("kind", "head", "text", "charset"),
+    [
+        ("text/html", '<meta charset="windows-1251">', "Привет", "cp1251"),
+        ("text/html", "<META content='text/html; CHARSET=Shift_JIS'>", "日本語", "shift_jis"),
+        ("text/html", "<meta charset=iso-8859-1>", "“Café” 5 €", "cp1252"),
+        ("text/html; charset=utf-8", "<meta charset=koi8-r>", "Привет", "utf-8"),
+        ("text/xml", "", '<?xml version="1.0" encoding="ISO-8859-2"?><a>Żółć</a>', "iso8859-2"),
+        ("text/csv", "", "Café", "utf-16"),
+        ("text/plain; charset=iso-8859-1", "", "Café", "utf-8-sig"),
+        ("text/plain", "", "encoding: latin-1 → é", "utf-8"),
+    ],
+    ids=range(8),
+)
+async def test_a_page_is_read_in_its_own_charset(kind, head, text, charset):
+    assert (await fetched(page((head + text).encode(charset), kind=kind))).content == text
+
+
 async def test_a_page_is_read_as_text():
     html = b"""<title>T</title><style>p{}</style><script>a<b</script><![odd]><h1>A &amp;
         B</h1><p>See <a href="/x">this</a>.</p><pre>if x:\n  y</pre>end & all"""

@@ -1,5 +1,7 @@
 """Skills: listed in the prompt, loaded on demand, and read only within their folders."""
 
+import re
+
 import pytest
 
 from agui_trio.errors import ConfigurationError
@@ -66,8 +68,8 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, content):
         ("# Just text", "between two --- lines"),
         ("---\nname: pdf\n---\n", "`description` must be text"),
         ("---\ndescription: [a]\n---\n", "`description` must be text"),
-        (PDF.replace("Fill", "x" * 1024), "1 to 1024 characters"),
-        (PDF.replace("Fill in", "Use when: "), "line 3.*in quotes"),
+        (PDF.replace("---\n#", "disable-model-invocation: true\n---\n#"), "disable-model"),
+        (PDF.replace("Fill in", '"Fill in'), "line 4.*close quotes"),
         ("---\n- a\n---\n", "key: value"),
         ("---\nname: \x01\n---\n", "control character"),
         (PDF.encode("utf-16"), "Save it as UTF-8"),
@@ -75,15 +77,41 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, content):
     ],
     ids=range(9),
 )
-def test_a_broken_skill_stops_start_up_with_its_file_and_the_cause(tmp_path, content, complaint):
-    write_skill(tmp_path / "pdf", content)
-    with pytest.raises(ConfigurationError, match=f"SKILL.md.*{complaint}"):
+def test_a_broken_skill_is_named_and_never_stops_the_rest(tmp_path, content, complaint, caplog):
+    write_skill(tmp_path / "broken", content)
+    with pytest.raises(ConfigurationError, match=f"No skill was found.*SKILL.md.*{complaint}"):
         Skills(tmp_path)
+    write_skill(tmp_path / "pdf")
+    assert Skills(tmp_path).skills["pdf"].file.parent.name == "pdf"
+    assert re.search(f"broken/SKILL.md is left out.*{complaint}", caplog.text)
 
 
-def test_two_skills_cannot_share_a_name(tmp_path):
-    with pytest.raises(ConfigurationError, match="both called 'pdf'"):
-        Skills(write_skill(tmp_path / "a"), write_skill(tmp_path / "b"))
+@pytest.mark.parametrize(
+    ("written", "description"),
+    [
+        ("x" * 1068, "x" * 1068),
+        ("Use when: a form\n  says: fill me # in", "Use when: a form says: fill me # in"),
+        ("[beta] Fill in forms", "[beta] Fill in forms"),
+    ],
+    ids=range(3),
+)
+def test_what_other_clients_take_is_loaded(tmp_path, written, description):
+    content = f"---\nname: 'pdf'\ndescription: {written}\nmetadata:\n  a: b\n---\nBody"
+    assert Skills(write_skill(tmp_path / "pdf", content)).skills["pdf"].description == description
+
+
+def test_skills_are_found_in_category_folders_but_not_in_skills_or_dependencies(tmp_path):
+    folders = ["top", "top/examples/own", "a/b/deep", ".curated/hidden", "node_modules/stray"]
+    for folder in folders:
+        write_skill(tmp_path / folder, "---\ndescription: Any.\n---\n")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert list(Skills(tmp_path).skills) == ["deep", "hidden", "top"]
+
+
+def test_of_two_skills_with_one_name_the_first_counts(tmp_path, caplog):
+    first, second = write_skill(tmp_path / "project"), write_skill(tmp_path / "home")
+    assert Skills(first, second).skills["pdf"].file.parent == first
+    assert "home/SKILL.md is left out" in caplog.text
 
 
 def test_a_skill_may_be_linked_in(tmp_path):
@@ -92,7 +120,6 @@ def test_a_skill_may_be_linked_in(tmp_path):
     assert list(Skills(tmp_path / "skills").skills) == ["pdf"]
 
 
-async def test_without_skills_the_model_hears_of_none(tmp_path):
-    async with driving(Skills(tmp_path)) as agent:
-        await agent.run()
-    assert (agent.turn.instructions, agent.turn.tools) == ([], {})
+def test_finding_no_skill_stops_start_up(tmp_path):
+    with pytest.raises(ConfigurationError, match=r"holds no SKILL\.md"):
+        Skills(tmp_path)

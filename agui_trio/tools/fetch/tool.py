@@ -9,6 +9,7 @@ from ipaddress import ip_address, ip_network
 
 import httpx
 import trio
+from charset_normalizer.utils import any_specified_encoding, identify_sig_or_bom
 
 from ...errors import ConfigurationError, ToolError
 from ...limits import MIB
@@ -45,11 +46,17 @@ def _fetchable(address: str) -> httpx.URL:
     return url
 
 
-def _decoded(body: bytes, charset: str) -> str:
-    """Python has codecs that are no charsets, and punycode takes quadratic time."""
+def _decoded(body: bytes, declared: str | None) -> str:
+    """As a browser reads it: a byte order mark counts most, and Latin-1 means Windows-1252."""
+    try:
+        charset = codecs.lookup(identify_sig_or_bom(body)[0] or declared or "utf-8").name
+    except LookupError:
+        charset = "utf-8"
+    # Python has codecs that are no charsets, and punycode takes quadratic time.
     with suppress(LookupError, UnicodeError):
-        if codecs.lookup(charset).name != "punycode":
-            return body.decode(charset, "replace").removeprefix("\ufeff")
+        if charset != "punycode":
+            text = body.decode("cp1252" if charset == "iso8859-1" else charset, "replace")
+            return text.removeprefix("\ufeff")
     raise ToolError(f"The charset {charset} is not supported.", code="FETCH_FAILED")
 
 
@@ -137,7 +144,8 @@ class Fetch(Tool):
         text = f"[The content is {kind}, not text.]"
         if _TEXT_TYPES.fullmatch(kind):
             body, is_whole = await self._body(response)
-            text = _decoded(body, response.encoding or "utf-8")
+            in_markup = any_specified_encoding(body) if kind.endswith(("html", "xml")) else None
+            text = _decoded(body, response.charset_encoding or in_markup)
             if "html" in kind:
                 text = await trio.to_thread.run_sync(page_text, text, abandon_on_cancel=True)
             if not is_whole:
