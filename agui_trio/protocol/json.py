@@ -1,6 +1,8 @@
 """Reading JSON that cannot be trusted, and saying what is wrong with it."""
 
+import json
 import re
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import orjson
@@ -27,11 +29,20 @@ def parse_json(text: bytes) -> Any:
     except orjson.JSONDecodeError as error:
         if "surrogate" not in error.msg:
             raise
-        # With escaped backslashes spelt another way, each backslash left starts an escape.
-        plain = text.replace(b"\\\\", rb"\u005c")
-        value = orjson.loads(_LONE_SURROGATE.sub(rb"\\ufffd", plain))
+        value = orjson.loads(_mended(text))
     check_nesting(value)
     return value
+
+
+def parse_exact_json(text: bytes) -> Any:
+    """As `parse_json`, but slower: integers may have any size, and other numbers are `Decimal`."""
+    parse_json(text)  # the standard parser would take NaN, and nesting until it overflows
+    return json.loads(_mended(text), parse_float=Decimal)
+
+
+def _mended(text: bytes) -> bytes:
+    # With escaped backslashes spelt another way, each backslash left starts an escape.
+    return _LONE_SURROGATE.sub(rb"\\ufffd", text.replace(b"\\\\", rb"\u005c"))
 
 
 def check_nesting(value: Any) -> None:

@@ -10,8 +10,8 @@ from typing import Any, Self
 import trio
 
 from ..errors import ConfigurationError, ToolError
-from ..protocol import parse_json
 from ..turn import ToolSpec, Turn
+from .arguments import Schema, read_json
 from .signature import (
     Arguments,
     SchemaSignature,
@@ -80,7 +80,7 @@ class Tool(ToolSpec):
 
     def parse(self, arguments: str) -> Arguments:
         """The model's JSON as validated arguments. Raises `ToolError`, for the model to read."""
-        return self._signature.validate(parse_arguments(arguments))
+        return self._signature.validate(parse_arguments(arguments, self._signature.reading))
 
     def needs_approval(self, arguments: Arguments) -> bool:
         return bool(self._approval(arguments) if callable(self._approval) else self._approval)
@@ -91,10 +91,10 @@ class Tool(ToolSpec):
         return await (call() if _is_async(self.function) else call_in_thread(call))
 
 
-def parse_arguments(text: str) -> Arguments:
+def parse_arguments(text: str, schema: Schema | None = None) -> Arguments:
     """Raises `ToolError` unless they are a JSON object. None at all count as ``{}``."""
     try:
-        value = parse_json(text.encode()) if text.strip() else {}
+        value = read_json(text, schema or {}) if text.strip() else {}
     except ValueError as error:
         problem = f"The arguments are not valid JSON: {error}"
         raise ToolError(problem, code="BAD_ARGUMENTS") from None

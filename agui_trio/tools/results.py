@@ -46,22 +46,25 @@ async def within_time_limit(tool: Tool, call: Callable[[], Awaitable[Any]]) -> A
 
 
 def _content(name: str, value: Any, max_characters: int) -> str | list[ContentPart]:
-    parts = value if isinstance(value, list) else [value]
-    if parts and all(isinstance(part, _Part) for part in parts):
-        # The texts share the limit, each by its length.
-        total = max(max_characters, sum(len(part.text) for part in parts if part.type == "text"))
-        return [
-            part.model_copy(
-                update={"text": cut(part.text, len(part.text) * max_characters // total)}
-            )
-            if part.type == "text"
-            else part
-            for part in parts
-        ]
-    try:
-        return cut(value if isinstance(value, str) else to_json(value).decode(), max_characters)
-    except ValueError as error:
-        raise ToolError(f"The tool {name} returned a value that JSON cannot carry.") from error
+    def text_of(item: Any) -> str:
+        try:
+            return item if isinstance(item, str) else to_json(item).decode()
+        except ValueError as error:
+            raise ToolError(f"The tool {name} returned a value that JSON cannot carry.") from error
+
+    items = value if isinstance(value, list | tuple) else [value]
+    if not any(isinstance(item, _Part) for item in items):
+        return cut(text_of(value), max_characters)
+    said = (item for item in items if item is not None and item != "")  # providers refuse ""
+    parts = [item if isinstance(item, _Part) else TextPart(text=text_of(item)) for item in said]
+    # The texts share the limit, each by its length.
+    total = max(max_characters, sum(len(part.text) for part in parts if part.type == "text"))
+    return [
+        part.model_copy(update={"text": cut(part.text, len(part.text) * max_characters // total)})
+        if part.type == "text"
+        else part
+        for part in parts
+    ]
 
 
 def cut(text: str, max_characters: int) -> str:

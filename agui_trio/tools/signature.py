@@ -2,26 +2,37 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, Protocol, get_args, get_origin, get_type_hints
 
-import docstring_parser
-import orjson
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..errors import ConfigurationError, ToolError
 from ..protocol import describe
+from ..protocol.json import to_json
 from ..protocol.schema import schema_fault, schema_problems
 from ..turn import Turn
+from .arguments import DECIMAL, Schema
+from .docstrings import split_docstring
 
 Arguments = dict[str, Any]
 
 
 class Signature(Protocol):
-    schema: Mapping[str, Any]
+    schema: Schema
+    """What the model is told."""
+    reading: Schema
+    """What its JSON is read as, before `validate` gets it."""
 
     def validate(self, value: Arguments) -> Arguments: ...
 
@@ -40,12 +51,13 @@ def _innermost(function: Callable[..., Any]) -> Any:
     return _innermost(function.func) if isinstance(function, partial) else function
 
 
-def _docstring(function: Callable[..., Any]) -> docstring_parser.Docstring:
+def _docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     inner = _innermost(function)
     call = type(inner).__call__
     documented = call if inspect.isfunction(call) and call.__doc__ else inner
     own = getattr(function, "__dict__", {}).get("__doc__")
-    return docstring_parser.parse(own or inspect.getdoc(documented) or "")
+    text = inspect.cleandoc(own or inspect.getdoc(documented) or "")
+    return split_docstring(text, inspect.signature(inner).parameters)
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -53,12 +65,17 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def describe_function(function: Callable[..., Any]) -> str:
-    return (_docstring(function).description or "").strip()
+    return _docstring(function)[0]
 
 
 class _WithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+class _WithDecimals(GenerateJsonSchema):
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {"type": DECIMAL}
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -98,13 +115,35 @@ def _is_turn(hint: Any) -> bool:
     return bool(hint in (Turn, Turn | None))
 
 
+def _annotated_texts(hint: Any) -> Iterator[str]:
+    """The text of `Annotated[str, "text"]`, also inside a union or a list."""
+    if get_origin(hint) is Annotated:
+        yield from (extra for extra in hint.__metadata__ if isinstance(extra, str))
+    for inner in get_args(hint):
+        yield from _annotated_texts(inner)
+
+
+def _inexpressible(function: Callable[..., Any], hints: Mapping[str, Any]) -> ConfigurationError:
+    """Pydantic does not say which parameter it failed at."""
+    culprit, cure = "a parameter", ""
+    for name, hint in hints.items():
+        try:
+            TypeAdapter(hint).json_schema()
+        except PydanticUserError as error:
+            culprit, cure = f"`{name}`", " Use JSON's own types, a dataclass or a pydantic model."
+            if error.code == "typed-dict-version":
+                cure = " Before Python 3.12, import TypedDict from typing_extensions."
+            break
+    return ConfigurationError(f"JSON cannot express {culprit} in the tool {function!r}.{cure}")
+
+
 class TypedSignature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        notes = {note.arg_name: note.description for note in _docstring(function).params}
         self._turn_names: list[str] = []
         self._positional: list[str] = []
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
+        hints: dict[str, Any] = {}
         for parameter in _parameters(function):
             name = parameter.name
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -117,22 +156,26 @@ class TypedSignature:
                 continue
             # Numbered fields: a parameter may be called `json`, `schema` or `_id`.
             field = f"field_{len(fields)}"
-            extras: Any = {"description": notes[name]} if notes.get(name) else {}
             default = ... if parameter.default is parameter.empty else parameter.default
-            fields[field] = (Annotated[hint, Field(alias=name, **extras)], default)
-            self._names[field] = name
+            fields[field] = (Annotated[hint, Field(alias=name)], default)
+            self._names[field], hints[name] = name, hint
         try:
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
             schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except PydanticUserError as error:
-            message = f"The tool {function!r} has a parameter that JSON cannot express."
-            raise ConfigurationError(message) from error
+            raise _inexpressible(function, hints) from error
         del schema["title"]
-        self.schema: Mapping[str, Any] = schema
+        _, notes = _docstring(function)
+        for name, described in schema["properties"].items():
+            said = notes.get(name), *_annotated_texts(hints.get(name)), described.get("description")
+            if description := "\n".join(dict.fromkeys(filter(None, said))):
+                described["description"] = description
+        self.schema: Schema = schema
+        self.reading: Schema = self._model.model_json_schema(schema_generator=_WithDecimals)
 
     def validate(self, value: Arguments) -> Arguments:
         try:
-            model = self._model.model_validate_json(orjson.dumps(value))
+            model = self._model.model_validate_json(to_json(value))
         except ValidationError as error:
             raise _invalid(describe(error)) from None
         return {name: getattr(model, field) for field, name in self._names.items()}
@@ -156,7 +199,8 @@ def check_schema(schema: Mapping[str, Any], *, patterns: bool = True) -> None:
 class SchemaSignature:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         check_schema(schema)
-        self.schema: Mapping[str, Any] = {"type": "object", **schema}
+        self.schema: Schema = {"type": "object", **schema}
+        self.reading: Schema = self.schema
 
     def validate(self, value: Arguments) -> Arguments:
         if problems := schema_problems(self.schema, value):

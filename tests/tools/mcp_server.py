@@ -55,7 +55,9 @@ async def call_tool(context, params):
             ]
             return types.CallToolResult(content=blocks)
         case "data":
-            return types.CallToolResult(content=[], structured_content={"n": 1})
+            blocks = [types.TextContent(text=said) for said in arguments.get("texts", ())]
+            structured = arguments.get("structured", {"n": 1})
+            return types.CallToolResult(content=blocks, structured_content=structured)
         case "fail":
             return text(f"Bad key {given.get('api_token')}", is_error=True)
         case "refuse":

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Optional
 
 import pytest
 import trio
-from ag_ui.core import TextPart
+from ag_ui.core import DataSource, ImagePart, TextPart
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
@@ -185,7 +185,7 @@ def generator():
     [
         (variadic, "need names"),
         (unresolved, "`value`.*'Missing' is not defined"),
-        (opaque, "JSON cannot express"),
+        (opaque, "JSON cannot express `lock`"),
         (generator, "not yield"),
         (lambda: None, "Pass name="),
         (Todos, r"Write Todos\(...\)"),
@@ -244,6 +244,13 @@ def circular():
 async def test_any_value_becomes_a_result(value, content):
     async with driving(Tool(lambda: value, name="give")) as agent:
         assert (await agent.call("give")).content == content
+
+
+@pytest.mark.parametrize("sequence", [list, tuple])
+async def test_what_is_returned_beside_an_image_becomes_text(sequence):
+    image = ImagePart(source=DataSource(value="AAAA", mime_type="image/png"))
+    async with driving(Tool(lambda: sequence(["Sales", image, "", {"n": 1}]), name="t")) as agent:
+        assert await agent.text("t") == [TextPart(text="Sales"), image, TextPart(text='{"n":1}')]
 
 
 async def test_many_text_parts_share_one_limit():

@@ -151,6 +151,24 @@ async def test_at_the_limit_an_unused_connection_gives_way_and_a_busy_one_does_n
         assert (await whoami(agent, user="ann"))[1] != anns
 
 
+async def test_structured_content_comes_beside_the_text_unless_that_repeats_it(http):
+    long = 89470000000000000123
+    cases = [
+        (["Found one."], {"id": long}, f'Found one.\n{{"id":{long}}}'),
+        (
+            [f'{{ "id": {long}, "x": 0.1 }}'],
+            {"x": 0.1, "id": long},
+            f'{{ "id": {long}, "x": 0.1 }}',
+        ),
+        (["12"], {"result": "12"}, "12"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        ([], {"result": []}, '{"result":[]}'),
+    ]
+    async with driving(MCP({"s": http}, **PATIENT)) as agent:
+        for texts, structured, content in cases:
+            assert await agent.text("s__data", texts=texts, structured=structured) == content
+
+
 async def test_one_test_on_the_arguments_can_gate_every_tool(http):
     toolset = MCP({"s": http}, approval=lambda arguments: arguments["text"] == "risky", **PATIENT)
     async with driving(toolset) as agent:

@@ -10,6 +10,7 @@ from ag_ui.core import DataSource, ImagePart, TextPart
 
 from ...errors import ToolError
 from ...protocol.json import to_json
+from ..arguments import read_json
 from ..signature import Arguments, SchemaSignature
 
 _LONGEST_NAME = 64
@@ -33,7 +34,7 @@ class ServerSignature(SchemaSignature):
     """The server checks the arguments: its patterns need be neither Python's nor quick."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        self.schema = {"properties": {}, **schema}
+        self.schema = self.reading = {"properties": {}, **schema}
 
     def validate(self, value: Arguments) -> Arguments:
         return value
@@ -52,14 +53,31 @@ def content_of(
     """The text, and then any images. Raises `ToolError` if the tool failed."""
     parts = [_part(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
-    if result.structured_content is not None and not texts:
-        texts = [to_json(result.structured_content).decode()]
+    if result.structured_content is not None and not _repeats(texts, result.structured_content):
+        texts.append(to_json(result.structured_content).decode())
     text = redacted("\n".join(texts), secrets)
     if result.is_error:
         raise ToolError(text or "The tool failed.")
     if images := [part for part in parts if isinstance(part, ImagePart)]:
         return [TextPart(text=text), *images] if text else [*images]
     return text or "[No content.]"
+
+
+def _repeats(texts: list[str], structured: Any) -> bool:
+    """Servers are asked to send it as text too. FastMCP wraps what is no object in `result`."""
+    if isinstance(structured, dict) and structured.keys() == {"result"}:
+        same = [structured, structured["result"]]
+    else:
+        same = [structured]
+    values = list(map(_value_of, texts))
+    return bool(texts) and any(said in same for said in (*texts, *values, texts, values))
+
+
+def _value_of(text: str) -> Any:
+    try:
+        return read_json(text, {})
+    except ValueError:
+        return text
 
 
 def _part(block: mcp.types.ContentBlock) -> str | ImagePart:
