@@ -7,7 +7,8 @@ sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 from .errors import ConfigurationError
 from .process import log_to_stderr, tune_for_serving
-from .settings import Settings, build_app
+from .settings import Settings
+from .stock import build_app
 
 log_to_stderr()
 

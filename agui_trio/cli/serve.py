@@ -41,7 +41,8 @@ def serve(
     # Imported here, so that the other commands start without the web framework.
     from hypercorn.config import Config
 
-    from ..settings import Settings, build_app
+    from ..settings import Settings
+    from ..stock import build_app
 
     if (certfile is None) != (keyfile is None):
         raise ConfigurationError("--certfile and --keyfile go together.")
@@ -49,7 +50,7 @@ def serve(
         raise ConfigurationError("Name an agent or --model, not both.")
     log_to_stderr()
     given = {"agent": agent or (model and ""), "model": model, "store": store}
-    settings = Settings.load(**{name: value for name, value in given.items() if value is not None})
+    settings = Settings.load({name: value for name, value in given.items() if value is not None})
     config = Config.from_mapping(
         bind=[f"[{host}]:{port}" if ":" in host else f"{host}:{port}"],
         graceful_timeout=graceful_timeout,

@@ -14,11 +14,13 @@ from quart_trio import QuartTrio
 from ..actors import Agents, Runtime, open_runtime
 from ..actors.runtime import named_agents
 from ..errors import ConfigurationError, RequestError, unwrapped
-from ..limits import DEFAULT_LIMITS, Limits
-from ..stores import DEFAULT_STORE, Store
+from ..limits import Limits
+from ..settings import Settings
+from ..stores import Store
 from ..turn.contract import require_async
 from .access import Access, Identify
 from .call import Operation, Service, Transcriber
+from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate
 from .http import answer, error_response, json_response
 from .hypercorn import Connection, guard_connections
@@ -144,26 +146,36 @@ def create_app(
     limits: Limits | None = None,
     retention: timedelta | None = None,
     identify: Identify | None = None,
-    allowed_hosts: Collection[str] = (),
-    cors_origins: Collection[str] = (),
-    prefix: str = "",
-    playground: bool = False,
+    allowed_hosts: Collection[str] | None = None,
+    cors_origins: Collection[str] | None = None,
+    prefix: str | None = None,
+    playground: bool | None = None,
     transcriber: Transcriber | None = None,
 ) -> App:
-    """An ASGI app for one agent, a mapping of id to agent, or a runtime that is already open."""
+    """An ASGI app for one agent, a mapping of id to agent, or a runtime that is already open.
+
+    What is not given comes from the `AGUI_` settings, in the environment or `.env`.
+    """
+    settings = Settings.load(needs_keys=identify is None)
+    identify = identify or identify_from(settings)
+    transcriber = transcriber or transcriber_from(settings)
+    allowed_hosts = settings.allowed_hosts if allowed_hosts is None else allowed_hosts
+    cors_origins = settings.cors_origins if cors_origins is None else cors_origins
+    prefix = settings.prefix if prefix is None else prefix
+    playground = settings.playground if playground is None else playground
     opener: Callable[[], AbstractAsyncContextManager[Runtime]]
     if isinstance(agents, Runtime):
         if (store, limits, retention) != (None, None, None):
             raise ConfigurationError("Give store, limits and retention to open_runtime instead.")
         opener, limits = lambda: nullcontext(agents), agents.limits
     else:
-        limits = limits or DEFAULT_LIMITS
+        store, limits = store or settings.store, limits or settings.limits
         opener = partial(
             open_runtime,
             named_agents(agents),
-            store=store or DEFAULT_STORE,
+            store=store,
             limits=limits,
-            retention=retention,
+            retention=settings.retention if retention is None else retention,
             grace=0,  # by then the server has given its own
         )
     if transcriber is not None:
@@ -178,6 +190,7 @@ def create_app(
             "AGUI_CORS_ORIGINS (cors_origins): name each origin in full, like https://app.example."
         )
 
+    opener = partial(announced, opener, summary(store, identify, settings))
     app = App(opener, Access(identify, allowed_hosts, origins), prefix, limits, transcriber)
     if playground:
         add_playground(app)

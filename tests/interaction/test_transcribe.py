@@ -13,7 +13,8 @@ from agui_trio import Limits
 from agui_trio.demo import demo_agent
 from agui_trio.errors import ConfigurationError
 from agui_trio.server import OpenAITranscriber
-from agui_trio.settings import Settings, build_app
+from agui_trio.settings import Settings
+from agui_trio.stock import build_app
 from tests.support.model import CUT, HANG, Answer, fake_model
 from tests.support.serving import serving, serving_app
 

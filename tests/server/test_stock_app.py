@@ -1,13 +1,12 @@
 """`hypercorn agui_trio.app:app --worker-class trio`, and its settings."""
 
+import os
 import subprocess
 import sys
 
 import httpx
 import pytest
 
-from agui_trio.errors import ConfigurationError
-from agui_trio.settings import Settings
 from tests.support.model import chat_text, fake_model
 from tests.support.processes import clean_environment, hypercorn
 from tests.support.streams import run, text
@@ -70,10 +69,13 @@ def test_a_bad_setting_stops_start_up_with_one_line_that_names_it(name, value, t
     assert (done.returncode, name in line, "secret" in line) == (1, True, False)
 
 
-@pytest.mark.parametrize("line", ["AGUI_API_KEYS: ann:secret", 'AGUI_API_KEYS="ann:secret'])
-def test_a_line_of_the_env_file_that_cannot_be_read_stops_start_up(line, tmp_path, monkeypatch):
-    (tmp_path / ".env").write_text(f"# Users\n\n{line}\n")
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(ConfigurationError) as raised:
-        Settings.load()
-    assert raised.value.message == ".env: write line 3 as NAME=value, closing any quote"
+async def test_an_env_file_with_accents_loads_in_an_ascii_locale(tmp_path):
+    async with fake_model(chat_text("Hello")) as model:
+        lines = ["AGUI_MODEL=openai-chat:m", "AGUI_INSTRUCTIONS=Sé breve", "AGUI_STORE=sqlite:é.db"]
+        (tmp_path / ".env").write_bytes("\n".join(lines).encode())
+        ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+        with hypercorn(cwd=tmp_path, OPENAI_BASE_URL=model.url, **ascii_locale) as server:
+            async with httpx.AsyncClient(base_url=server.url, timeout=30) as http:
+                assert text(await run(http, "Hi")) == "Hello"
+    assert model.requests[0].body["messages"][0]["content"] == "Sé breve"
+    assert "é.db".encode() in os.listdir(bytes(tmp_path))

@@ -22,7 +22,7 @@ def free_port():
 
 def clean_environment(**extra):
     """The developer's own keys and settings never reach a test's server."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(_INHERITED_PREFIXES)}
+    kept = {k: v for k, v in os.environ.items() if not k.upper().startswith(_INHERITED_PREFIXES)}
     return {**kept, "PYTHONPATH": str(ROOT), "COPILOTKIT_TELEMETRY_DISABLED": "true", **extra}
 
 
