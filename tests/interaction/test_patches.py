@@ -180,6 +180,41 @@ def test_time_and_size_are_linear(pair):
     assert large < 40 * small
 
 
+def test_thousands_of_changes_are_not_followed_one_by_one():
+    rows = [{"id": n, "done": False} for n in range(50_000)]
+    old = {"rows": rows, "page": {"size": 10, "title": "x" * 1000}}
+    new = {"rows": rows[::-1], "page": {"size": 20, "title": "x" * 1000}}
+    assert [step["path"] for step in make_patch(old, new)] == ["/rows", "/page/size"]
+    started = time.process_time()
+    json.loads(json.dumps([old, new]))
+    copying = time.process_time() - started
+    assert min(cpu_seconds(old, new) for _ in range(3)) < copying
+
+
+POINTERS = st.sampled_from(["", "/0", "/1", "/-", "/a", "/0/0", "/0/a", "/1/0", "/1/a", "/1/a/-"])
+
+
+@given(st.lists(st.tuples(POINTERS, POINTERS), min_size=1, max_size=2))
+@settings(max_examples=300)
+def test_moves_agree_with_a_strict_library_and_leave_the_old_document_alone(moves):
+    document = [[1, 2], {"a": [3]}, {"a": [4]}]
+    patch = [{"op": "move", "from": source, "path": path} for source, path in moves]
+    try:
+        expected = jsonpatch.apply_patch(document, patch)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError):
+        with pytest.raises(PatchError):
+            apply_patch(document, patch)
+    else:
+        assert apply_patch(document, patch) == expected
+    assert document == [[1, 2], {"a": [3]}, {"a": [4]}]
+
+
+def test_a_move_copies_only_what_lies_on_its_paths():
+    old = {"rows": ROWS, "todo": [{"id": 1}], "done": []}
+    new = apply_patch(old, [{"op": "move", "from": "/todo/0", "path": "/done/-"}])
+    assert new["rows"] is ROWS and new["done"][0] is old["todo"][0] and new["todo"] == []
+
+
 def test_comparing_long_lists_takes_little_memory_for_each_item():
     old, new = list(range(5000)), list(range(1, 5001))
     tracemalloc.start()

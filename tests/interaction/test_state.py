@@ -115,7 +115,7 @@ async def test_without_a_model_any_object_goes_and_null_counts_as_empty():
         (delta(("add", "/todos/-", {"done": True})), "todos.0.text: Field required"),
         (delta(("copy", "/title")), "$.delta[0].op"),
         (snapshot({"title": 5}), "title: Input should be a valid string"),
-        (snapshot("{}"), "$.snapshot"),
+        (snapshot("no object"), "$.snapshot"),
     ],
 )
 async def test_a_bad_edit_changes_nothing_and_the_model_is_told_why(call, problem):
