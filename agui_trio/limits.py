@@ -21,6 +21,7 @@ class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     body_bytes: PositiveInt = 64 * MIB
+    json_values: PositiveInt = 2_000_000
     messages: PositiveInt = 50_000
     runs: PositiveInt = 1000
     runs_per_user: PositiveInt = 50

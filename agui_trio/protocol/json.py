@@ -10,7 +10,7 @@ import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from ..errors import RequestError
-from ..limits import MAX_NESTING
+from ..limits import MAX_NESTING, Limits
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -20,6 +20,8 @@ _LONE_SURROGATE = re.compile(
 )
 _MOST_PROBLEMS_NAMED = 5
 _MOST_FIELDS = 1000
+_COUNTED_BYTES = 64 * 1024
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
 
 def parse_json(text: bytes) -> Any:
@@ -32,6 +34,36 @@ def parse_json(text: bytes) -> Any:
         value = orjson.loads(_mended(text))
     check_nesting(value)
     return value
+
+
+def parse_request(text: bytes, subject: str, limits: Limits) -> Any:
+    """Raises `RequestError`. Values are counted first: parsed, `[],` takes 25 times its size."""
+    if len(text) > limits.json_values and _has_more_values(text, limits.json_values):
+        message = f"The {subject} is over the limit of {limits.json_values} JSON values."
+        raise RequestError(message, status=413, code="TOO_LARGE")
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise RequestError(f"The {subject} is not acceptable JSON: {error}") from None
+
+
+def _has_more_values(text: bytes, most: int) -> bool:
+    """Counts the commas and opening brackets outside strings, in pieces that take little memory."""
+    values = quotes = 0
+    escape = b""
+    for start in range(0, len(text), _COUNTED_BYTES):
+        piece = escape + text[start : start + _COUNTED_BYTES]
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        if quotes % 2 and b'"' not in piece:
+            continue  # inside a long string, such as an attachment
+        stretches = piece.translate(None, _NOT_STRUCTURE).split(b'"')
+        values += sum(map(len, stretches[quotes % 2 :: 2]))
+        quotes += len(stretches) - 1
+        if values > most or quotes > 4 * (most + 1):  # a key and a value are two strings
+            return True
+    return False
 
 
 def parse_exact_json(text: bytes) -> Any:

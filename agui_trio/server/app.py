@@ -21,7 +21,7 @@ from ..turn.contract import require_async
 from .access import Access, Identify
 from .call import Operation, Service, Transcriber
 from .configured import announced, identify_from, summary, transcriber_from
-from .gate import Gate
+from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
 from .hypercorn import Connection, guard_connections
 from .playground import add_playground
@@ -192,6 +192,7 @@ def create_app(
 
     opener = partial(announced, opener, summary(store, identify, settings))
     app = App(opener, Access(identify, allowed_hosts, origins), prefix, limits, transcriber)
+    app.request_class = GatedRequest
     if playground:
         add_playground(app)
     if origins:

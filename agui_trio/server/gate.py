@@ -1,10 +1,12 @@
-"""The ASGI layer in front of Quart: mount prefix, body limit, stalled readers."""
+"""The ASGI layer in front of Quart: mount prefix, request bodies, stalled readers."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import ContextVar
 from typing import Any
 
 import trio
+from quart_trio.wrappers.request import TrioBody, TrioRequest
 
 from ..limits import Limits
 from .hypercorn import Connection
@@ -19,10 +21,29 @@ BODY_TOO_LARGE = "agui_trio.body_too_large"
 
 _WRITE_BYTES = 256 * 1024  # a reader that takes this much within the stall time is only slow
 _DIRECT_WRITE_BYTES = 16 * 1024
+_READ_AHEAD_BYTES = 64 * 1024
 _LINGER_SECONDS = 5
 _UNMOUNTED = "/-"  # matches no route
 
 logger = logging.getLogger("agui_trio")
+
+_body_released: ContextVar[trio.Event] = ContextVar("body_released")
+
+
+class _GatedBody(TrioBody):
+    def __await__(self) -> Generator[Any, None, Any]:
+        _body_released.get(trio.Event()).set()
+        return super().__await__()
+
+    async def __anext__(self) -> bytes:
+        _body_released.get(trio.Event()).set()
+        return await super().__anext__()
+
+
+class GatedRequest(TrioRequest):
+    """Quart would buffer any upload as it comes. This one's is let in when something reads it."""
+
+    body_class = _GatedBody
 
 
 class Gate:
@@ -44,6 +65,7 @@ class Gate:
             callback(connection)
         scope = scope | {"path": self._own_path(scope), "root_path": ""}
         exchange = _Exchange(scope, receive, send, connection, self._limits, self._sending)
+        _body_released.set(exchange.body_released)
         return await self._app(scope, exchange.receive, exchange.send)
 
     async def drop_stalled_readers(self) -> None:
@@ -78,26 +100,34 @@ class _Exchange:
         sending: dict["_Exchange", float],
     ) -> None:
         self.connection = connection
+        self.body_released = trio.Event()
         self._scope = scope
         self._receive = receive
         self._send = send
         self._sending = sending
         self._room = limits.body_bytes
+        self._read_ahead = 0
+        self._answered = False
         self._request_read = trio.Event()
         declared = next((v for name, v in scope["headers"] if name == b"content-length"), b"")
         if declared.isdigit() and float(declared) > self._room:
             self._room = -1
 
     async def receive(self) -> Message:
-        """Past the limit the body seems to end. The rest is read and thrown away."""
+        """Past the limit the body seems to end. What follows that, or the answer, is dropped."""
         while self._room >= 0 or BODY_TOO_LARGE in self._scope or self._scope["type"] != "http":
+            if self._read_ahead > _READ_AHEAD_BYTES and not self.body_released.is_set():
+                await self.body_released.wait()
             message = await self._receive()
             if message["type"] != "http.request":
                 return message
+            size = len(message.get("body", b""))
+            self._room -= size
+            self._read_ahead += size
             if not message.get("more_body"):
                 self._request_read.set()
-            self._room -= len(message.get("body", b""))
-            if self._room >= 0:
+                self.body_released.set()  # all that can still come is a disconnect
+            if self._room >= 0 and not self._answered:
                 return message
         self._scope[BODY_TOO_LARGE] = True
         return {"type": "http.request", "body": b"", "more_body": False}
@@ -112,6 +142,8 @@ class _Exchange:
         if message["more_body"]:
             return None
         if not self._request_read.is_set():
+            self._answered = True
+            self.body_released.set()
             # Closing on a client that is still sending can destroy the answer on its way.
             with trio.move_on_after(_LINGER_SECONDS):
                 await self._request_read.wait()

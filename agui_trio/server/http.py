@@ -12,8 +12,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.formparser import FormDataParser
 
 from ..errors import RequestError
-from ..protocol import parse_json
-from ..protocol.json import to_json
+from ..protocol.json import parse_request, to_json
 from .call import Call, Operation, Service, Stream, Upload, as_refusal, refusal_body
 from .gate import BODY_TOO_LARGE
 from .transcribe import transcribe
@@ -86,10 +85,7 @@ async def _json_body(service: Service, request: Request) -> Any:
     if not declared and data != b"":
         message = "Content-Type must be application/json."
         raise RequestError(message, status=415, code="UNSUPPORTED_MEDIA_TYPE")
-    try:
-        return parse_json(data) if data else None
-    except ValueError as error:
-        raise RequestError(f"The body is not acceptable JSON: {error}") from None
+    return parse_request(data, "body", service.runtime.limits) if data else None
 
 
 class _EventStream(ResponseBody):

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, StrictInt
 from quart import Websocket
 
 from ..errors import RequestError, unwrapped
-from ..protocol import SSEDecoder, parse_json
-from ..protocol.json import to_json, validated
+from ..protocol import SSEDecoder
+from ..protocol.json import parse_request, to_json, validated
 from .call import Call, Service, Stream, as_refusal, refusal_body
 from .hypercorn import Connection
 from .routes import open_envelope
@@ -91,7 +91,7 @@ class _Session:
     def _take(self, data: bytes) -> None:
         request_id = None
         try:
-            message = _parsed(data)
+            message = parse_request(data, "message", self._limits)
             framing = validated(_Framing, message)
             if framing.method == "cancel":
                 return self._open.pop(framing.id, trio.CancelScope()).cancel()
@@ -166,13 +166,6 @@ class _Session:
         while self._tasks:
             await self._idle.park()
         await self._outbox.send(_GOING_AWAY)
-
-
-def _parsed(data: bytes) -> Any:
-    try:
-        return parse_json(data)
-    except ValueError as error:
-        raise RequestError(f"The message is not acceptable JSON: {error}") from None
 
 
 def _failure(request_id: RequestId | None, error: Exception) -> bytes:
