@@ -46,7 +46,7 @@ class Skills(Toolset):
     """Each of `folders` is a skill, with a `SKILL.md`, or holds skills at any depth.
 
     They are read now, and bundled files on demand. A broken skill is logged and left out, as is
-    the second of one name. Finding none at all stops start-up.
+    the second of one name. Finding none in the given folders stops start-up.
     """
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
@@ -63,7 +63,7 @@ class Skills(Toolset):
                 else:
                     if (first := found.setdefault(skill.name, skill)) is not skill:
                         problems.append(f"{file} is left out: {first.file} has the same name.")
-        if not found:
+        if folders and not found:
             raise ConfigurationError(" ".join(["No skill was found.", *problems]))
         for problem in problems:
             logger.warning("Skills: %r", problem)
@@ -71,6 +71,8 @@ class Skills(Toolset):
         self._tools = [Tool(self.load_skill), Tool(self.read_skill_file)]
 
     async def tools(self, turn: Turn) -> Iterable[Tool]:
+        if not self.skills:
+            return ()
         lines = (f"- {skill.name}: {skill.description}" for skill in self.skills.values())
         turn.instructions.append("\n".join([_INTRODUCTION, *lines]))
         return self._tools

@@ -120,6 +120,12 @@ def test_a_skill_may_be_linked_in(tmp_path):
     assert list(Skills(tmp_path / "skills").skills) == ["pdf"]
 
 
+async def test_without_folders_the_model_hears_of_no_skills():
+    async with driving(Skills()) as agent:
+        await agent.run()
+    assert (agent.turn.instructions, agent.turn.tools) == ([], {})
+
+
 def test_finding_no_skill_stops_start_up(tmp_path):
     with pytest.raises(ConfigurationError, match=r"holds no SKILL\.md"):
         Skills(tmp_path)
