@@ -1,6 +1,6 @@
 """Keeps what the model sees within a token budget. The stored thread stays whole.
 
-Each compaction frees a good part of the budget and is noted in the thread. So the prompt's prefix
+Each compaction frees a good part of the budget and is kept with the thread. So the prompt's prefix
 then stays the same for many turns, which prompt caches need.
 """
 
@@ -15,8 +15,10 @@ from pydantic import BaseModel
 from ..agent.model_view import conversation
 from ..agent.page_context import marked_as_data, with_page_context
 from ..errors import ConfigurationError, RunError
-from ..protocol import calls_of, text_of
+from ..journal.memos import Memo
+from ..protocol import text_of
 from ..protocol.json import to_json
+from ..protocol.tokens import estimate_tokens, message_tokens, preamble_tokens
 from ..tools.results import cut
 from ..turn import Pipeline, Turn
 from ..turn.contract import require_async
@@ -25,13 +27,7 @@ from .summary import summarise
 CLEARED = "[This result was removed to save space. Call the tool again if you need it.]"
 
 _SMALLEST_BUDGET = 500
-_MESSAGE_TOKENS = 4
-_ATTACHMENT_TOKENS = 1500
-
-
-def estimate_tokens(text: str) -> int:
-    """One for every four bytes of UTF-8, so that other scripts count for more than English."""
-    return (len(text) if text.isascii() else len(text.encode(errors="replace"))) // 4
+_SMALLEST_ROOM = _SMALLEST_BUDGET // 2
 
 
 class _Plan(BaseModel):
@@ -64,6 +60,9 @@ class _Plan(BaseModel):
         return [UserMessage(id=f"summary-{self.digest}", content=data), *kept, *view]
 
 
+_PLANS = Memo("compaction", _Plan)
+
+
 class Compaction:
     """Past `max_tokens`, old tool results go first. If that is too little, a summary follows.
 
@@ -94,35 +93,57 @@ class Compaction:
         if (turn.run_id, turn.depth) != (owner.run_id, owner.depth):
             return await call_next(turn)  # the summariser, or a sub-agent with its own model
         whole = turn.messages
-        turn.messages = await self._within_budget(turn, conversation(whole))
         try:
-            return await call_next(turn)
+            return await self._until_it_fits(turn, conversation(whole), call_next)
         finally:
             turn.messages = whole
 
-    async def _within_budget(self, turn: Turn, messages: list[Message]) -> list[Message]:
-        key = f"compaction:{turn.subagent_run_id or ''}"
-        plan = _Plan.model_validate(turn.notes.get(key, {})).for_conversation(messages)
+    async def _until_it_fits(
+        self, turn: Turn, messages: list[Message], call_next: Pipeline
+    ) -> None:
+        """The model's window may be smaller than the budget, or the estimate too low."""
+        budget, overflow = self._max_tokens, None
+        while True:
+            try:
+                view = await self._within_budget(turn, messages, budget)
+                if overflow and self._size(turn, view) >= self._size(turn, turn.messages):
+                    break
+                turn.messages = view
+                return await call_next(turn)
+            except RunError as error:
+                if error.code != "MODEL_CONTEXT_FULL" or turn.has_spoken:
+                    raise
+                overflow, fixed = error, self._fixed_size(turn)
+                room = (min(budget, self._size(turn, turn.messages)) - fixed) // 2
+                if room < _SMALLEST_ROOM:
+                    break
+                budget = fixed + room
+                turn.log.warning("The model's context is full. Compacting to %d tokens", budget)
+        raise overflow
+
+    async def _within_budget(
+        self, turn: Turn, messages: list[Message], budget: int
+    ) -> list[Message]:
+        key = turn.subagent_run_id or ""
+        plan = turn.memo(_PLANS).get(key, _Plan()).for_conversation(messages)
         view = plan.applied(messages)
-        if self._size(turn, view) <= self._max_tokens:
+        if self._size(turn, view) <= budget:
             return view
 
-        context = [(entry.description, entry.value) for entry in turn.context]
-        page = marked_as_data({"context": context, "shared state": turn.state})
-        room = self._max_tokens - self._preamble_size(turn) - self._estimate(page)
-        if room < _SMALLEST_BUDGET // 2:
+        room = budget - self._fixed_size(turn)
+        if room < _SMALLEST_ROOM:
             raise RunError(
-                f"The instructions, tools, context and state take {self._max_tokens - room} of "
-                f"the {self._max_tokens} tokens, which leaves no room for the conversation.",
+                f"The instructions, tools, context and state take {budget - room} of "
+                f"the {budget} tokens, which leaves no room for the conversation.",
                 code="CONTEXT_TOO_LARGE",
             )
         recent = self._start_of_recent(with_page_context(turn, view), messages, room // 3)
         plan = plan.model_copy(update={"cleared_before_id": messages[recent].id})
-        frees_enough = self._size(turn, plan.applied(messages)) <= self._max_tokens - room // 4
+        frees_enough = self._size(turn, plan.applied(messages)) <= budget - room // 4
         if not frees_enough and recent > plan.covered:
-            plan = await self._summarised(turn, messages, plan, recent, room)
-        turn.note(key, plan.model_dump())
-        return self._trimmed(turn, plan.applied(messages))
+            plan = await self._summarised(turn, messages, plan, recent, budget, room)
+        turn.keep(_PLANS, key, plan)
+        return self._trimmed(turn, plan.applied(messages), budget)
 
     def _start_of_recent(
         self, shown: Sequence[Message], messages: Sequence[Message], tokens: int
@@ -143,11 +164,17 @@ class Compaction:
         return start
 
     async def _summarised(
-        self, turn: Turn, messages: Sequence[Message], plan: _Plan, recent: int, room: int
+        self,
+        turn: Turn,
+        messages: Sequence[Message],
+        plan: _Plan,
+        recent: int,
+        budget: int,
+        room: int,
     ) -> _Plan:
         terminal = self._summariser or turn.terminal
         assert terminal is not None  # only an agent applies model middleware
-        if turn.ephemeral:  # it keeps no notes, so each suggestion would summarise everything anew
+        if turn.ephemeral:  # it keeps nothing, so each suggestion would summarise everything anew
             summary = "Left out."
         else:
             summary = await summarise(
@@ -156,7 +183,7 @@ class Compaction:
                 plan.summary,
                 messages[plan.covered : recent],
                 estimate=self._estimate,
-                input_tokens=self._max_tokens // 2,
+                input_tokens=budget // 2,
                 output_tokens=room // 6,
             )
         request = next((m for m in reversed(messages[: recent + 1]) if m.role == "user"), None)
@@ -167,13 +194,13 @@ class Compaction:
             kept_id=request.id if request and self._message_size(request) <= room // 6 else None,
         )
 
-    def _trimmed(self, turn: Turn, view: list[Message]) -> list[Message]:
+    def _trimmed(self, turn: Turn, view: list[Message], budget: int) -> list[Message]:
         """The last resort, when the newest results alone are too long."""
         longest = max((len(text_of(m)) for m in view if m.role == "tool"), default=0)
         trimmed = view
-        while self._size(turn, trimmed) > self._max_tokens:
+        while self._size(turn, trimmed) > budget:
             if longest <= len(CLEARED):
-                turn.log.warning("The last message is too long for %d tokens", self._max_tokens)
+                turn.log.warning("The last message is too long for %d tokens", budget)
                 return view
             longest = longest * 3 // 4
             trimmed = [_shortened(message, longest) for message in view]
@@ -183,17 +210,17 @@ class Compaction:
         shown = with_page_context(turn, view)
         return self._preamble_size(turn) + sum(map(self._message_size, shown))
 
+    def _fixed_size(self, turn: Turn) -> int:
+        """What no compaction can shorten."""
+        context = [(entry.description, entry.value) for entry in turn.context]
+        page = marked_as_data({"context": context, "shared state": turn.state})
+        return self._preamble_size(turn) + self._estimate(page)
+
     def _preamble_size(self, turn: Turn) -> int:
-        tools = [(tool.name, tool.description, tool.parameters) for tool in turn.tools.values()]
-        return sum(map(self._estimate, [*turn.instructions, to_json(tools).decode()]))
+        return preamble_tokens(turn.instructions, turn.tools.values(), self._estimate)
 
     def _message_size(self, message: Message) -> int:
-        size = _MESSAGE_TOKENS + self._estimate(text_of(message))
-        for call in calls_of(message):
-            size += _MESSAGE_TOKENS + self._estimate(call.function.name + call.function.arguments)
-        if isinstance(message.content, list):
-            size += _ATTACHMENT_TOKENS * sum(part.type != "text" for part in message.content)
-        return size
+        return message_tokens(message, self._estimate)
 
 
 def _cleared(message: Message) -> Message:

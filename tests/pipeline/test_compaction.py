@@ -247,3 +247,31 @@ def test_any_conversation_fits_and_keeps_calls_with_their_results_and_reasoning(
         assert tokens(view) <= BUDGET
         assert_calls_have_their_results(view)
         assert all(a.role == "reasoning" for a, b in pairwise(view) if b.role == "assistant")
+
+
+def with_a_window(tokens_at_most, model):
+    async def terminal(turn):
+        if tokens(turn.messages) > tokens_at_most:
+            raise RunError("Too long.", code="MODEL_CONTEXT_FULL")
+        await model(turn)
+
+    return terminal
+
+
+async def test_a_window_smaller_than_the_budget_is_met_by_compacting_further():
+    model = Model()
+    compaction = Compaction(100_000, summariser=with_a_window(900, model.summarise))
+    async with chatting(Agent(with_a_window(900, model), middleware=[compaction])) as send:
+        assert [(await send(long(number))).text for number in range(20)] == ["Done."] * 20
+    assert model.summarised and "Digest" in text_of(model.views[-1][0])
+    assert text_of(model.views[-1][-1]) == long(19)
+
+
+async def test_a_message_that_no_compaction_can_fit_fails_its_own_run_and_not_the_next():
+    model = Model()
+    compaction = Compaction(100_000, summariser=with_a_window(900, model.summarise))
+    async with chatting(Agent(with_a_window(900, model), middleware=[compaction])) as send:
+        with pytest.raises(RunError) as raised:
+            await send("x" * 40_000)
+        assert raised.value.code == "MODEL_CONTEXT_FULL"
+        assert (await send("Never mind")).text == "Done."
