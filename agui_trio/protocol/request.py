@@ -10,6 +10,11 @@ from ..limits import DEFAULT_LIMITS, MAX_STATE_BYTES, Limits
 from .json import validated
 
 MAX_ID_LENGTH = 256
+LEFT_OUT = "leftOut"
+"""In the metadata of a text part that stands for an attachment, why that was left out."""
+
+_ATTACHMENTS = ("image", "audio", "video", "document")
+_SOURCES = ("data", "url", "file")
 
 
 def parse_run_input(body: Any, limits: Limits = DEFAULT_LIMITS) -> RunAgentInput:
@@ -22,7 +27,7 @@ def parse_run_input(body: Any, limits: Limits = DEFAULT_LIMITS) -> RunAgentInput
     contents = _lists_in(messages, "content")
     limits.check_count("messages' content parts", sum(map(len, contents)))
     for parts in contents:
-        parts[:] = map(_modern_part, parts)
+        parts[:] = (_known_part(_modern_part(part)) for part in parts)
     request = validated(RunAgentInput, body)
     check_id("threadId", request.thread_id)
     check_id("runId", request.run_id)
@@ -38,6 +43,10 @@ def check_id(field: str, value: str) -> str:
     if not 0 < len(value) <= MAX_ID_LENGTH:
         raise RequestError(f"{field}: must have 1 to {MAX_ID_LENGTH} characters")
     return value
+
+
+def left_out_notice(reason: object) -> str:
+    return f"[An attachment was left out: {reason}.]"
 
 
 def _list_in(parent: Any, field: str) -> list[Any]:
@@ -64,3 +73,21 @@ def _modern_part(part: Any) -> Any:
         },
         "metadata": {"filename": part["filename"]} if part.get("filename") else None,
     }
+
+
+def _known_part(part: Any) -> Any:
+    """A newer client may send kinds that we do not know. A broken known kind is still an error."""
+    match part:
+        case {"type": str(kind)} if kind != "text" and kind not in _ATTACHMENTS:
+            reason = f"this server does not know parts of the kind {kind[:40]!r}"
+        case {"type": kind, "source": {"type": str(source)}} if (
+            kind != "text" and source not in _SOURCES
+        ):
+            reason = f"this server does not know sources of the kind {source[:40]!r}"
+        case {"source": {"type": "data"} as data} if not (
+            data.get("mimeType") or data.get("mime_type")
+        ):
+            return part | {"source": data | {"mimeType": ""}}  # the browser did not know either
+        case _:
+            return part
+    return {"type": "text", "text": left_out_notice(reason), "metadata": {LEFT_OUT: reason}}

@@ -1,11 +1,15 @@
 """Terminals over model APIs, and their parts for terminals of your own."""
 
-from .anthropic import Anthropic, AnthropicCompletion, anthropic_messages, anthropic_tools
+from .anthropic import Anthropic, anthropic_messages, anthropic_tools
+from .anthropic_stream import AnthropicCompletion
 from .base import HttpTerminal
+from .chat_stream import ChatCompletion
+from .clouds import Azure, AzureChat, Bedrock, VertexAnthropic, VertexGemini
 from .failures import ModelError
 from .fallback import Fallback
-from .gemini import Gemini, GeminiCompletion, gemini_contents, gemini_tools
-from .openai_chat import ChatCompletion, OpenAIChat, chat_messages, chat_tools
+from .gemini import Gemini, gemini_contents, gemini_tools
+from .gemini_stream import GeminiCompletion
+from .openai_chat import OpenAIChat, chat_messages, chat_tools
 from .openai_responses import OpenAI, ResponsesCompletion, responses_input, responses_tools
 from .providers import PROVIDERS, terminal_for
 
@@ -13,6 +17,9 @@ __all__ = [
     "PROVIDERS",
     "Anthropic",
     "AnthropicCompletion",
+    "Azure",
+    "AzureChat",
+    "Bedrock",
     "ChatCompletion",
     "Fallback",
     "Gemini",
@@ -22,6 +29,8 @@ __all__ = [
     "OpenAI",
     "OpenAIChat",
     "ResponsesCompletion",
+    "VertexAnthropic",
+    "VertexGemini",
     "anthropic_messages",
     "anthropic_tools",
     "chat_messages",

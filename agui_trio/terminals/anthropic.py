@@ -1,65 +1,74 @@
 """Anthropic's Messages API."""
 
-import json
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+import os
+from collections.abc import Collection, Iterator, Mapping
+from itertools import groupby
 from typing import Any, ClassVar
 
-from ..turn import ToolSpec, Turn
-from .attachments import COMMON_IMAGES, SAFE_SOURCES, Source
-from .base import HttpTerminal
-from .completion import Completion, Stop, count, total
-from .conversation import Dialect, ModelEntry, Part, ResultEntry, UserEntry, entries
-from .failures import failure_in_stream
-from .prompt import Json, Prompt, schema_of
+import orjson
 
-_MEDIA = f"{COMMON_IMAGES}|application/pdf"
-_DIALECT = Dialect(
-    api="anthropic",
-    provider="anthropic",
-    media={"data": _MEDIA, "url": _MEDIA, "file": f"{_MEDIA}|text/plain"},
-    media_in_results=True,
-)
-_VERSION = "2026-10-21"
+from ..turn import ToolSpec, Turn
+from .anthropic_stream import AnthropicCompletion
+from .attachments import SAFE_SOURCES, Source
+from .base import HttpTerminal
+from .conversation import Call, Entry, ModelEntry, Part, ResultEntry, UserEntry, entries
+from .dialects import ANTHROPIC
+from .request import Json, ModelRequest
+from .signatures import KEPT
+from .tool_specs import name_for_model, offered, schema_for_model
+from .usage import count
+
+VERSION = "2026-10-21"
+
 _MAX_TOKENS = 32_000  # the API wants a limit, and every model since Claude 4 takes this one
 _TOKENS_AFTER_THINKING = 4096
-_TEXT_FIELDS = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "input_json_delta": "partial_json",
-}
+_EAGER = "eager_input_streaming"  # without it, a long argument arrives all at once
 
 
 def anthropic_messages(
-    turn: Turn | Prompt, sources: Collection[Source] = SAFE_SOURCES
+    turn: Turn | ModelRequest, sources: Collection[Source] = SAFE_SOURCES
 ) -> list[Json]:
     """The request's `messages`. The instructions belong in its `system`."""
     messages: list[Json] = []
-    for entry in entries(turn, _DIALECT, sources):
-        if isinstance(entry, UserEntry):
-            role, blocks = "user", list(map(_block, entry.parts))
-        elif isinstance(entry, ModelEntry):
-            role, blocks = "assistant", list(_model_blocks(entry))
-        else:
-            role, blocks = "user", [_result_block(entry)]
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += blocks
-        else:
-            messages.append({"role": role, "content": blocks})
+    kept = turn.memo(KEPT)
+    for is_model, group in groupby(entries(turn, ANTHROPIC, sources), _is_model):
+        said = list(group)
+        blocks = _as_received(said, kept) or [block for entry in said for block in _blocks(entry)]
+        messages.append({"role": "assistant" if is_model else "user", "content": blocks})
     return messages
 
 
-def anthropic_tools(turn: Turn | Prompt) -> list[Json]:
-    return [
-        {
-            "name": tool.name,
-            "description": tool.description,
-            "input_schema": schema_of(tool),
-            "eager_input_streaming": True,  # or else a long argument arrives all at once
-        }
-        for tool in turn.tools.values()
-    ]
+def anthropic_tools(turn: Turn | ModelRequest) -> list[Json]:
+    eager = {_EAGER: True} if turn.options.get(_EAGER, True) else {}
+    return [tool | eager for tool in offered(turn, ANTHROPIC, "input_schema")]
+
+
+def _is_model(entry: Entry) -> bool:
+    return isinstance(entry, ModelEntry)
+
+
+def _blocks(entry: Entry) -> Iterator[Json]:
+    if isinstance(entry, UserEntry):
+        return map(_block, entry.parts)
+    return _model_blocks(entry) if isinstance(entry, ModelEntry) else iter([_result_block(entry)])
+
+
+def _as_received(group: list[Entry], kept: Mapping[str, str]) -> list[Json] | None:
+    """An answer with its searches and citations, unless a layer has changed what it said."""
+    last = group[-1]
+    if not isinstance(last, ModelEntry) or not (stored := kept.get(last.signed.get("kept", ""))):
+        return None
+    blocks: list[Json] = orjson.loads(stored)
+    said = [entry for entry in group if isinstance(entry, ModelEntry)]
+    calls = [call for entry in said for call in entry.calls]
+    uses = [block for block in blocks if block["type"] == "tool_use"]
+    received = "".join(block["text"] for block in blocks if block["type"] == "text")
+    shown = "".join(entry.text for entry in said)
+    if len(uses) != len(calls) or "".join(received.split()) != "".join(shown.split()):
+        return None
+    for use, call in zip(uses, calls, strict=True):
+        use |= _call_block(call)
+    return blocks
 
 
 def _block(part: Part) -> Json:
@@ -82,9 +91,12 @@ def _model_blocks(entry: ModelEntry) -> Iterator[Json]:
         elif "data" in signed:
             yield {"type": "redacted_thinking", "data": signed["data"]}
     if entry.text:
-        yield {"type": "text", "text": entry.text}
-    for call in entry.calls:
-        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+        yield {"type": "text", "text": entry.text_with_sources}
+    yield from map(_call_block, entry.calls)
+
+
+def _call_block(call: Call) -> Json:
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
 
 
 def _result_block(entry: ResultEntry) -> Json:
@@ -95,115 +107,17 @@ def _result_block(entry: ResultEntry) -> Json:
     return block
 
 
-async def _unheard(text: str) -> None:
-    """The input of a tool that the provider runs itself."""
-
-
-@dataclass(slots=True)
-class _Block:
-    """Kept whole, as a paused turn goes on only if it is sent back."""
-
-    start: Json
-    write: Callable[[str], Awaitable[None]] = _unheard
-    pieces: list[str] = field(default_factory=list)
-
-    def whole(self) -> Json:
-        kind, text = self.start["type"], "".join(self.pieces)
-        if kind in ("text", "thinking"):
-            return self.start | {kind: text}
-        with suppress(ValueError):
-            return self.start | {"input": json.loads(text)}
-        return self.start
-
-
-class AnthropicCompletion(Completion):
-    dialect = _DIALECT
-    stops: ClassVar = {
-        "end_turn": Stop.DONE,
-        "stop_sequence": Stop.DONE,
-        "tool_use": Stop.DONE,
-        "max_tokens": Stop.LIMIT,
-        "model_context_window_exceeded": Stop.LIMIT,
-        "refusal": Stop.REFUSED,
-        "pause_turn": Stop.PAUSED,
-    }
-
-    def begin(self) -> None:
-        super().begin()
-        self._blocks: dict[int, _Block] = {}
-
-    async def feed(self, event: Json) -> None:
-        match event.get("type"):
-            case "content_block_delta":
-                block, delta = self._blocks[event["index"]], event["delta"]
-                if name := _TEXT_FIELDS.get(delta["type"]):
-                    block.pieces.append(text := delta[name])
-                    await (self.say if name == "text" else block.write)(text)
-                elif delta["type"] == "signature_delta":
-                    block.start["signature"] = delta["signature"]
-                elif delta["type"] == "citations_delta":
-                    earlier = block.start.get("citations") or ()
-                    block.start["citations"] = [*earlier, delta["citation"]]
-            case "content_block_start":
-                self._blocks[event["index"]] = await self._open(event["content_block"])
-            case "content_block_stop":
-                await self._close(self._blocks[event["index"]])
-            case "message_start":
-                self.usage = dict(event["message"].get("usage") or {})
-            case "message_delta":
-                self.reason = str(event["delta"].get("stop_reason") or self.reason)
-                latest = event.get("usage") or {}  # cumulative, but it may leave some counts out
-                self.usage |= {name: n for name, n in latest.items() if n is not None}
-            case "message_stop":
-                self.last_event_seen = True
-            case kind if kind == "error" or event.get("error"):
-                raise failure_in_stream(event.get("error"), self.model)
-
-    def counts(self, usage: Json) -> Mapping[str, Any]:
-        read, written = "cache_read_input_tokens", "cache_creation_input_tokens"
-        return {
-            "input_tokens": total(usage, "input_tokens", read, written),
-            "output_tokens": count(usage, "output_tokens"),
-            "reasoning_tokens": count(usage, "output_tokens_details", "thinking_tokens"),
-            "cached_input_tokens": count(usage, read),
-            "cache_write_input_tokens": count(usage, written),
-        }
-
-    def continued(self, body: Json) -> Json:
-        if body["messages"][-1]["role"] != "assistant":
-            body["messages"].append({"role": "assistant", "content": []})
-        blocks = (block.whole() for block in self._blocks.values())
-        body["messages"][-1]["content"] += (block for block in blocks if block.get("text") != "")
-        return body
-
-    async def _open(self, start: Json) -> _Block:
-        block, kind = _Block(start), start["type"]
-        if kind == "tool_use":
-            block.write = (await self.call(start["name"], start["id"])).write
-        elif kind in ("text", "thinking"):
-            block.write = self.say if kind == "text" else self.turn.think
-            block.pieces.append(text := start.get(kind) or "")
-            await block.write(text)
-        return block
-
-    async def _close(self, block: _Block) -> None:
-        match block.start:
-            case {"type": "thinking", "signature": str(signature)} if signature:
-                await self.turn.end_thought(self.seal(signature=signature))
-            case {"type": "thinking"}:
-                await self.turn.end_thought()
-            case {"type": "redacted_thinking", "data": data}:
-                await self.turn.end_thought(self.seal(data=data))
-            case {"type": "tool_use", "input": arguments} if not any(block.pieces):
-                await block.write(json.dumps(arguments))
-
-
 class Anthropic(HttpTerminal):
     completion = AnthropicCompletion
     default_base_url = "https://api.anthropic.com"
     base_url_variable = "ANTHROPIC_BASE_URL"
-    key_variables = ("ANTHROPIC_API_KEY",)
-    api_version = "/v1"
+    key_variables: ClassVar[tuple[str, ...]] = ("ANTHROPIC_API_KEY",)
+    version_path = "/v1"
+
+    def __init__(self, model: str, *, eager_input_streaming: bool = True, **arguments: Any) -> None:
+        super().__init__(model, **arguments)
+        if not eager_input_streaming:
+            self.options[_EAGER] = False
 
     @property
     def setting_fields(self) -> Mapping[str, str]:
@@ -211,23 +125,33 @@ class Anthropic(HttpTerminal):
         return {"maxOutputTokens": "max_tokens", "stopSequences": "stop_sequences"}
 
     def provider_headers(self, api_key: str) -> Mapping[str, str]:
-        return {"anthropic-version": _VERSION} | ({"x-api-key": api_key} if api_key else {})
+        headers = {"anthropic-version": VERSION}
+        if api_key:
+            headers["x-api-key"] = api_key
+        elif token := os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip():
+            headers["authorization"] = f"Bearer {token}"
+        return headers
 
-    def request(self, prompt: Prompt) -> tuple[str, Json]:
+    def amended(self, options: Json, complaint: str) -> Json | None:
+        refused = _EAGER in complaint and options.get(_EAGER, True)
+        return options | {_EAGER: False} if refused else None
+
+    def path_and_body(self, request: ModelRequest) -> tuple[str, Json]:
         body: Json = {
-            "model": prompt.model,
-            "messages": anthropic_messages(prompt, self.attachment_sources),
+            "model": request.model,
+            "messages": anthropic_messages(request, self.attachment_sources),
             "stream": True,
             "cache_control": {"type": "ephemeral"},
         }
-        if prompt.tools:
-            body["tools"] = anthropic_tools(prompt)
-            if isinstance(choice := prompt.tool_choice, ToolSpec):
-                body["tool_choice"] = {"type": "tool", "name": choice.name}
+        if request.tools:
+            body["tools"] = anthropic_tools(request)
+            if isinstance(choice := request.tool_choice, ToolSpec):
+                body["tool_choice"] = {"type": "tool", "name": name_for_model(choice.name)}
             else:
                 body["tool_choice"] = {"type": "any" if choice == "required" else choice}
-        body = prompt.with_options(body)
-        if system := "\n\n".join(prompt.instructions).strip():
+        body = request.with_options(body)
+        body.pop(_EAGER, None)  # it is a field of each tool
+        if system := "\n\n".join(request.instructions).strip():
             # A marker of its own lets all threads share the cached tools and instructions.
             marker = {"cache_control": body["cache_control"]} if "cache_control" in body else {}
             body.setdefault("system", [{"type": "text", "text": system, **marker}])
@@ -235,8 +159,9 @@ class Anthropic(HttpTerminal):
         if budget and not _may_think(body):
             del body["thinking"]
         body.setdefault("max_tokens", max(_MAX_TOKENS, budget + _TOKENS_AFTER_THINKING))
-        if prompt.answer_as:
-            shape = {"type": "json_schema", "schema": _closed(schema_of(prompt.answer_as))}
+        if request.answer_as:
+            schema = _closed(schema_for_model(request.answer_as, ANTHROPIC))
+            shape = {"type": "json_schema", "schema": schema}
             body["output_config"] = body.get("output_config", {}) | {"format": shape}
         return "/messages", body
 
@@ -261,7 +186,7 @@ def _closed(schema: Any) -> Any:
         return schema
     closed: Json = {}
     for key, value in schema.items():
-        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
+        if key in ("properties", "$defs") and isinstance(value, dict):
             closed[key] = {name: _closed(inner) for name, inner in value.items()}
         elif key in ("anyOf", "oneOf", "allOf") and isinstance(value, list):
             closed["anyOf" if key == "oneOf" else key] = list(map(_closed, value))
@@ -270,4 +195,6 @@ def _closed(schema: Any) -> Any:
         elif key in ("type", "enum", "const", "$ref", "required", "description", "title"):
             closed[key] = value
     # Closing an object of free form would leave only {}. Left open, it is refused, as it should be.
-    return closed | {"additionalProperties": False} if "properties" in closed else closed
+    free_form = not closed.get("properties") and schema.get("additionalProperties")
+    is_closed = "properties" in closed and not free_form
+    return closed | {"additionalProperties": False} if is_closed else closed

@@ -8,17 +8,32 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from ag_ui.core import AudioPart, DocumentPart, ImagePart, VideoPart
+from charset_normalizer import from_bytes
 
 Attachment = ImagePart | AudioPart | VideoPart | DocumentPart
 Source = Literal["data", "url", "file"]
 """Inline bytes; a web address for the provider to fetch; or what it opens with the server's key."""
 
 SAFE_SOURCES: tuple[Source, ...] = ("data", "url")
-COMMON_IMAGES = r"image/(jpeg|png|gif|webp)"
 
 _DATA_URL = re.compile(r"data:([^,]{0,200});base64,", re.IGNORECASE)
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,40}/[a-z0-9.+-]{1,80}")
-_TEXT = re.compile(r"text/.+|application/(.+\+)?(json|xml|yaml)")
+_CHARSET = re.compile(r';\s*charset="?([\w-]{1,40})', re.IGNORECASE)
+_TEXT = re.compile(
+    r"text/.+|application/(.+\+|x-)?"
+    r"(json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|tex|javascript|typescript|python|httpd-php)"
+)
+_UNKNOWN = "application/octet-stream"
+# Browsers go by a file's ending: on Windows a .csv is Excel's, and a .ts is video anywhere.
+_PERHAPS_TEXT = (_UNKNOWN, "application/vnd.ms-excel", "video/mp2t", "video/vnd.dlna.mpeg-tts")
+# Offered every encoding, the library takes a short Western text for Chinese or Polish.
+_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_TYPES_BY_BASE64_START = {
+    "JVBERi0": "application/pdf",
+    "iVBORw0KGg": "image/png",
+    "/9j/": "image/jpeg",
+    "R0lGOD": "image/gif",
+}
 _ALIASES = {
     "image/jpg": "image/jpeg",
     "audio/mp3": "audio/mpeg",
@@ -43,6 +58,7 @@ class Media(NamedTuple):
     media_type: str
     value: str
     name: str
+    charset: str | None
 
     @property
     def is_image(self) -> bool:
@@ -70,8 +86,12 @@ def admit(
         raise Unsupported("the file is stored with another provider")
     if not media.value:
         raise Unsupported("it is empty")
-    if media.source == "data" and _TEXT.fullmatch(media.media_type):
-        return f"The attached file {media.name!r}:\n{_text(media)}"
+    is_text = _TEXT.fullmatch(media.media_type)
+    if media.source == "data" and (is_text or media.media_type in _PERHAPS_TEXT):
+        if (text := _text(media)) is not None:
+            return f"The attached file {media.name!r}:\n{text}"
+        if is_text:
+            raise Unsupported("it is not text in UTF-8, UTF-16, Windows-1252 or its stated charset")
     if not re.fullmatch(takes[media.source], media.media_type):
         how = {"data": "", "url": " as a link", "file": " as a stored file"}[media.source]
         raise Unsupported(f"the model does not take {media.media_type}{how}")
@@ -86,14 +106,19 @@ def _media(part: Attachment) -> Media:
     elif source == "url":
         source, path = _locate(value)
         declared = declared or mimetypes.guess_type(path)[0]
-    media_type = (declared or _USUAL_TYPES[part.type]).partition(";")[0].strip().lower()
+    media_type = (declared or "").partition(";")[0].strip().lower()
+    if source == "data" and media_type in ("", _UNKNOWN):
+        known = (kind for start, kind in _TYPES_BY_BASE64_START.items() if value.startswith(start))
+        media_type = next(known, _UNKNOWN if part.type == "document" else "")
+    media_type = media_type or _USUAL_TYPES[part.type]
     if not _MEDIA_TYPE.fullmatch(media_type):
         raise Unsupported("its media type is malformed")
     media_type = _ALIASES.get(media_type, media_type)
     name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
     if not name or not isinstance(name, str):
         name = f"{part.type}{mimetypes.guess_extension(media_type) or ''}"
-    return Media(source, media_type, value, name[:200])
+    charset = _CHARSET.search(declared or "")
+    return Media(source, media_type, value, name[:200], charset[1] if charset else None)
 
 
 def _locate(address: str) -> tuple[Source, str]:
@@ -108,8 +133,11 @@ def _locate(address: str) -> tuple[Source, str]:
     return "url" if public and on_the_web else "file", url.path
 
 
-def _text(media: Media) -> str:
+def _text(media: Media) -> str | None:
     try:
-        return base64.b64decode(media.value).decode("utf-8-sig")
+        data = base64.b64decode(media.value)
     except ValueError:
-        raise Unsupported("it is not base64 of UTF-8 text") from None
+        raise Unsupported("it is not base64") from None
+    encodings = [media.charset] if media.charset else _USUAL_ENCODINGS
+    match = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False).best()
+    return None if match is None else str(match)

@@ -5,37 +5,30 @@ provider refuse the thread for good.
 """
 
 import hashlib
+import json
 import re
-from collections import defaultdict, deque
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import orjson
 from ag_ui.core import AssistantMessage, ToolCall, ToolMessage, UserMessage
 
+from ..errors import ConfigurationError
 from ..protocol import parse_json
+from ..protocol.json import parse_exact_json
+from ..protocol.request import left_out_notice
 from ..turn import Turn
 from .attachments import Media, Source, Unsupported, admit
-from .failures import ModelError
-from .prompt import Json, Prompt
-from .signatures import unseal
+from .dialects import Dialect
+from .request import Json, ModelRequest
+from .signatures import sources_in, unseal
+from .tool_specs import name_for_model
 
 Part = str | Media
 
-_NAME_FAULTS = re.compile(r"[^A-Za-z0-9_-]")
+_LONG_NUMBER = re.compile(r"\d{19}")
 _NOTHING_SAID = "(no message)"
-
-
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """What an API takes."""
-
-    api: str
-    provider: str
-    media: Mapping[Source, str]
-    """By source, a pattern of media types."""
-    media_in_results: bool
-    call_ids: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_RESULTS_READ = "I have read the results."
 
 
 @dataclass(slots=True)
@@ -58,7 +51,13 @@ class ModelEntry:
     """The reasoning that led here and that this API signed: its text, and what was sealed."""
     text: str
     signed: Mapping[str, str]
+    sources: str = ""
+    """A list of what the text cited, to follow it where the API has no better place."""
     calls: list[Call] = field(default_factory=list)
+
+    @property
+    def text_with_sources(self) -> str:
+        return self.text + self.sources
 
 
 @dataclass(slots=True)
@@ -75,42 +74,44 @@ class ResultEntry:
 Entry = UserEntry | ModelEntry | ResultEntry
 
 
-def notice(reason: object) -> str:
-    return f"[An attachment was left out: {reason}.]"
+def entries(
+    turn: Turn | ModelRequest, dialect: Dialect, sources: Collection[Source]
+) -> list[Entry]:
+    """The user speaks first, and never twice in a row. The model never speaks last.
 
-
-def entries(turn: Turn | Prompt, dialect: Dialect, sources: Collection[Source]) -> list[Entry]:
-    """The user speaks first, and never twice in a row. The model never speaks last."""
+    An agent has already put each call's one result after it, in the order of the calls.
+    """
     found: list[Entry] = []
     thoughts: list[tuple[str, Mapping[str, str]]] = []
-    unanswered: defaultdict[str, deque[Call]] = defaultdict(deque)  # an id may repeat
+    batch: Iterator[tuple[ToolCall, Call]] = iter(())
     used_ids: set[str] = set()
     carried: list[Part] = []
+    alternating = isinstance(turn, ModelRequest) and turn.alternating
     for message in turn.messages:
         if carried and message.role != "tool":  # nothing may come between a batch's results
-            _add_user(found, carried)
+            _add_user(found, carried, alternating)
             carried = []
         if message.role == "reasoning":
             if signed := unseal(dialect.api, message.encrypted_value):
                 thoughts.append((message.content, signed))
             continue
         if message.role == "user":
-            newest = message is turn.messages[-1]
-            _add_user(found, _parts(message, dialect, sources, newest) or [_NOTHING_SAID])
+            _add_user(found, _parts(message, dialect, sources) or [_NOTHING_SAID], alternating)
         elif message.role == "assistant" and (entry := _model_entry(message, dialect, thoughts)):
-            for call in message.tool_calls or ():
-                entry.calls.append(_call(call, dialect, turn.tools, used_ids))
-                unanswered[call.id].append(entry.calls[-1])
+            entry.calls = [_call(call, dialect, used_ids) for call in message.tool_calls or ()]
+            batch = zip(message.tool_calls or (), entry.calls, strict=True)
             found.append(entry)
-        elif message.role == "tool" and (calls := unanswered[message.tool_call_id]):
-            parts = _parts(message, dialect, sources, newest=False)
-            result = ResultEntry(calls.popleft(), parts, bool(message.error))
+        elif message.role == "tool":
+            original, call = next(batch, (None, None))
+            if not (original and call and original.id == message.tool_call_id):
+                raise ConfigurationError("A result is out of place. Wrap the terminal in an Agent.")
+            result = ResultEntry(call, _parts(message, dialect, sources), bool(message.error))
             if not dialect.media_in_results:
                 carried += _take_media(result)
             found.append(result)
         thoughts = []  # reasoning that led to no answer is refused
     if carried:
-        _add_user(found, carried)
+        _add_user(found, carried, alternating)
     if not found or not isinstance(found[0], UserEntry):
         found.insert(0, UserEntry([_NOTHING_SAID]))
     if isinstance(found[-1], ModelEntry):
@@ -118,7 +119,9 @@ def entries(turn: Turn | Prompt, dialect: Dialect, sources: Collection[Source]) 
     return found
 
 
-def _add_user(found: list[Entry], parts: list[Part]) -> None:
+def _add_user(found: list[Entry], parts: list[Part], alternating: bool) -> None:
+    if alternating and found and isinstance(found[-1], ResultEntry):
+        found.append(ModelEntry([], _RESULTS_READ, {}))
     if found and isinstance(last := found[-1], UserEntry):
         last.parts += parts
     else:
@@ -131,11 +134,12 @@ def _model_entry(
     text = message.content if message.content and not message.content.isspace() else ""
     if not text and not message.tool_calls:
         return None
-    return ModelEntry(thoughts, text, unseal(dialect.api, message.encrypted_value))
+    envelope = message.encrypted_value
+    return ModelEntry(thoughts, text, unseal(dialect.api, envelope), sources_in(envelope))
 
 
 def _parts(
-    message: UserMessage | ToolMessage, dialect: Dialect, sources: Collection[Source], newest: bool
+    message: UserMessage | ToolMessage, dialect: Dialect, sources: Collection[Source]
 ) -> list[Part]:
     content = message.content
     if isinstance(content, str):
@@ -148,10 +152,7 @@ def _parts(
             elif part.text.strip():
                 parts.append(part.text)
         except Unsupported as reason:
-            if newest:
-                problem = f"An attachment cannot be sent: {reason}."
-                raise ModelError(problem, "UNSUPPORTED_ATTACHMENT") from None
-            parts.append(notice(reason))
+            parts.append(left_out_notice(reason))
     return parts
 
 
@@ -165,18 +166,19 @@ def _take_media(result: ResultEntry) -> list[Part]:
     return [f"Attachments of the result of {result.call.name} ({result.call.id}):", *media]
 
 
-def _call(call: ToolCall, dialect: Dialect, tools: Container[str], used_ids: set[str]) -> Call:
-    call_id, name, text = call.id, call.function.name, call.function.arguments.strip() or "{}"
-    if call_id in used_ids or not dialect.call_ids.fullmatch(call_id):
+def _call(call: ToolCall, dialect: Dialect, used_ids: set[str]) -> Call:
+    signed = unseal(dialect.api, call.encrypted_value)
+    call_id, text = signed.get("id", call.id), call.function.arguments.strip() or "{}"
+    if call_id in used_ids or not ("id" in signed or dialect.call_ids.fullmatch(call_id)):
         call_id = f"call_{hashlib.sha256(f'{len(used_ids)}:{call_id}'.encode()).hexdigest()[:24]}"
     used_ids.add(call_id)
-    if name not in tools:
-        name = _NAME_FAULTS.sub("_", name)[:64] or "unnamed"
     try:
         arguments = parse_json(text.encode())
     except ValueError:
         arguments = None
+    if arguments and _LONG_NUMBER.search(text):  # which the fast parser has rounded
+        arguments = json.loads(json.dumps(parse_exact_json(text.encode()), default=float))
     if not isinstance(arguments, dict):
         arguments = {"invalid_arguments": text}
         text = orjson.dumps(arguments).decode()
-    return Call(call_id, name, arguments, text, unseal(dialect.api, call.encrypted_value))
+    return Call(call_id, name_for_model(call.function.name), arguments, text, signed)

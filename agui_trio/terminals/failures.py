@@ -12,8 +12,13 @@ _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
 _NO_MODEL = re.compile(r"model_not_found")
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance")
 _CONTEXT_FULL = re.compile(
-    r"context[_ ](length|size|window)|prompt is too long|input token count", re.IGNORECASE
+    r"context[_ ](length|size|window|limit)|(prompt|input) (is )?too long|input token count"
+    r"|maximum prompt length|model token limit|range of input length"
+    r"|too.many.(prompt|input).tokens|reduce the length of the messages",
+    re.IGNORECASE,
 )
+_FILTERED = re.compile(r"ResponsibleAIPolicyViolation|['\"]content_filter['\"]")
+_BAD_CALL = re.compile(r"tool_use_failed")
 
 _STATUS_BY_NAME = {
     "invalid_request_error": 400,
@@ -25,6 +30,11 @@ _STATUS_BY_NAME = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "insufficient_quota": 429,
+    "overloaded_error": 529,
+    "validationException": 400,
+    "modelTimeoutException": 408,
+    "throttlingException": 429,
+    "serviceUnavailableException": 503,
 }
 
 
@@ -38,19 +48,27 @@ class ModelError(RunError):
         *,
         detail: object = "",
         retryable: bool = False,
+        fumbled: bool = False,
     ) -> None:
         super().__init__(message, code=code)
         self.detail = str(detail)[:DETAIL_LENGTH]
         self.retryable = retryable
+        self.fumbled = fumbled
+        """The request was fine, but the model made nothing usable of it this time."""
         self.retry_after: float | None = None
         self.status: int | None = None
-        """Set if the request was turned away before any stream began."""
+        """Set if the request was turned away before any output."""
         if self.detail:
             self.__cause__ = Exception(repr(self.detail))
 
 
 def failure(status: int, detail: str, model: str, key_name: str = "the key") -> ModelError:
     """The error for an HTTP status and its body."""
+    if _BAD_CALL.search(detail):  # first, as the detail quotes what the model wrote
+        message = "The model wrote a tool call that its provider rejected."
+        return ModelError(message, "MODEL_REJECTED", detail=detail, fumbled=True)
+    if _FILTERED.search(detail):
+        return refusal(detail)
     retryable = False
     if status in (401, 403) or _BAD_KEY.search(detail):
         code, message = "MODEL_KEY_REFUSED", f"The model's provider refused. Check {key_name}."
@@ -70,7 +88,9 @@ def failure(status: int, detail: str, model: str, key_name: str = "the key") -> 
     else:
         code = "MODEL_REJECTED"
         message = f"The model's provider rejected the request ({status}). The log says why."
-    return ModelError(message, code, detail=detail, retryable=retryable)
+    error = ModelError(message, code, detail=detail, retryable=retryable)
+    error.status = status
+    return error
 
 
 def failure_in_stream(error: Any, model: str) -> ModelError:
@@ -96,6 +116,10 @@ def refusal(detail: object) -> ModelError:
 def bad_response(detail: object) -> ModelError:
     message = "The model's answer is not what its API describes. Check the base URL."
     return ModelError(message, "MODEL_BAD_RESPONSE", detail=detail)
+
+
+def empty() -> ModelError:
+    return ModelError("The model gave an empty answer.", "MODEL_EMPTY", fumbled=True)
 
 
 def cut_off() -> ModelError:

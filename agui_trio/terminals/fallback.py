@@ -1,7 +1,10 @@
 """A terminal that tries others in turn."""
 
+from ag_ui.core import Message
+
 from ..turn import Pipeline, Turn
 from ..turn.contract import Profile, require_async, resources_of
+from .failures import ModelError
 
 
 class Fallback:
@@ -18,19 +21,28 @@ class Fallback:
 
     async def __call__(self, turn: Turn) -> None:
         *earlier, last = self.terminals
-        before = _output(turn)
+        history, state = turn.history, _state(turn)
         for number, terminal in enumerate(earlier, 1):
             turn.terminal = terminal
             try:
                 return await terminal(turn)
-            except Exception:
-                if _output(turn) != before:
+            except Exception as error:
+                if isinstance(error, ModelError) and error.fumbled:  # its reasoning led nowhere
+                    spoke = _without_reasoning(turn.history) != _without_reasoning(history)
+                else:
+                    spoke = turn.history != history
+                if spoke or _state(turn) != state:
                     raise
+                history = turn.history
                 turn.log.warning("Terminal %d failed. Trying the next", number, exc_info=True)
         turn.terminal = last
         return await last(turn)
 
 
-def _output(turn: Turn) -> object:
+def _without_reasoning(messages: list[Message]) -> list[Message]:
+    return [message for message in messages if message.role != "reasoning"]
+
+
+def _state(turn: Turn) -> object:
     """In a sub-agent a change of state says nothing: its siblings write there too."""
-    return turn.history, None if turn.depth else turn.state
+    return None if turn.depth else turn.state

@@ -4,32 +4,28 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 from ..turn import CallWriter, ToolSpec, Turn
-from .attachments import COMMON_IMAGES, SAFE_SOURCES, Source
-from .completion import Completion, Stop, count
-from .conversation import Dialect, ModelEntry, Part, UserEntry, entries
+from .attachments import SAFE_SOURCES, Source
+from .completion import Completion, Stop
+from .conversation import ModelEntry, Part, UserEntry, entries
+from .dialects import RESPONSES
 from .failures import failure_in_stream
 from .openai_chat import OpenAITerminal
-from .prompt import Json, Prompt, schema_of
+from .provider_tools import Status
+from .request import Json, ModelRequest
+from .tool_specs import name_for_model, offered, schema_for_model
+from .usage import count
 
-_DOCUMENTS = r"application/(pdf|msword|rtf|vnd\.(openxmlformats|ms-|oasis).+)|text/.+"
-_AUDIO = r"audio/(wav|mpeg|mp4|webm|ogg)"
-_DIALECT = Dialect(
-    api="openai",
-    provider="openai",
-    media={
-        "data": f"{COMMON_IMAGES}|{_DOCUMENTS}|{_AUDIO}",
-        "url": f"{COMMON_IMAGES}|{_DOCUMENTS}",
-        "file": f"{COMMON_IMAGES}|{_DOCUMENTS}|{_AUDIO}",
-    },
-    media_in_results=True,
-)
+_OWN_ITEMS = ("message", "reasoning", "function_call")
+_ITEM_OUTPUTS = ("output", "outputs", "result", "results", "tools", "error")
 _PHASES = ("commentary", "final_answer")
 
 
-def responses_input(turn: Turn | Prompt, sources: Collection[Source] = SAFE_SOURCES) -> list[Json]:
+def responses_input(
+    turn: Turn | ModelRequest, sources: Collection[Source] = SAFE_SOURCES
+) -> list[Json]:
     """The request's `input`."""
     items: list[Json] = []
-    for entry in entries(turn, _DIALECT, sources):
+    for entry in entries(turn, RESPONSES, sources):
         if isinstance(entry, UserEntry):
             items.append({"role": "user", "content": list(map(_part, entry.parts))})
         elif isinstance(entry, ModelEntry):
@@ -43,17 +39,10 @@ def responses_input(turn: Turn | Prompt, sources: Collection[Source] = SAFE_SOUR
     return items
 
 
-def responses_tools(turn: Turn | Prompt) -> list[Json]:
-    return [
-        {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": schema_of(tool),
-            "strict": False,  # strict mode would make every optional argument required
-        }
-        for tool in turn.tools.values()
-    ]
+def responses_tools(turn: Turn | ModelRequest) -> list[Json]:
+    # Strict mode would make every optional argument required.
+    tools = offered(turn, RESPONSES, "parameters")
+    return [{"type": "function", **tool, "strict": False} for tool in tools]
 
 
 def _part(part: Part) -> Json:
@@ -80,7 +69,7 @@ def _model_items(entry: ModelEntry) -> Iterator[Json]:
                 "summary": [{"type": "summary_text", "text": text}] if text else [],
             }
     if entry.text:
-        message = {"type": "message", "role": "assistant", "content": entry.text}
+        message = {"type": "message", "role": "assistant", "content": entry.text_with_sources}
         phase = entry.signed.get("phase")
         yield message | {"phase": phase} if phase in _PHASES else message
     for call in entry.calls:
@@ -93,7 +82,7 @@ def _model_items(entry: ModelEntry) -> Iterator[Json]:
 
 
 class ResponsesCompletion(Completion):
-    dialect = _DIALECT
+    dialect = RESPONSES
     stops: ClassVar = {
         "completed": Stop.DONE,
         "max_output_tokens": Stop.LIMIT,
@@ -107,7 +96,7 @@ class ResponsesCompletion(Completion):
         super().begin()
         self._calls: dict[object, CallWriter] = {}
         self._streamed: set[object] = set()
-        self._refused = False
+        self._refused = self._cut_short = False
 
     async def feed(self, event: Json) -> None:
         match event.get("type"):
@@ -116,16 +105,20 @@ class ResponsesCompletion(Completion):
             case "response.function_call_arguments.delta":
                 key = event.get("output_index", event.get("item_id"))
                 self._streamed.add(key)
-                await self._calls[key].write(event["delta"])
+                await self.write(self._calls[key], event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                await self.turn.think(event["delta"])
+                await self.think(event["delta"])
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
-                await self.turn.think("\n\n")
+                await self.think("\n\n")
             case "response.refusal.delta":
                 self._refused = True
                 await self.turn.say(event["delta"])
             case "response.output_item.added" if event["item"]["type"] == "function_call":
                 await self._open_call(event)
+            case "response.output_item.added" if event["item"]["type"] not in _OWN_ITEMS:
+                await self._show_item(event, "started")
+            case "response.output_text.annotation.added":
+                self.cite(event["annotation"])
             case "response.output_item.done":
                 await self._end_item(event)
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
@@ -137,6 +130,7 @@ class ResponsesCompletion(Completion):
         return {
             "input_tokens": count(usage, "input_tokens"),
             "output_tokens": count(usage, "output_tokens"),
+            "total_tokens": count(usage, "total_tokens"),
             "reasoning_tokens": count(usage, "output_tokens_details", "reasoning_tokens"),
             "cached_input_tokens": count(usage, "input_tokens_details", "cached_tokens"),
             "cache_write_input_tokens": count(usage, "input_tokens_details", "cache_write_tokens"),
@@ -153,13 +147,36 @@ class ResponsesCompletion(Completion):
         match item := event["item"]:
             case {"type": "function_call"}:
                 if (key := await self._open_call(event)) not in self._streamed:
-                    await self._calls[key].write(item.get("arguments") or "")
+                    await self.write(self._calls[key], item.get("arguments") or "")
             case {"type": "reasoning", "encrypted_content": str(content)} if content:
-                await self.turn.end_thought(self.seal(id=item["id"], encrypted_content=content))
-            case {"type": "message", "phase": str(phase), "content": [_, *_]} if (
-                item.get("status") != "incomplete"  # that one stays open for its mark
-            ):
-                await self.turn.end_message(self.seal(phase=phase))
+                await self.end_thought(id=item["id"], encrypted_content=content)
+            case {"type": "message"}:
+                for part in item.get("content") or ():
+                    for annotation in part.get("annotations") or ():
+                        self.cite(annotation)
+                if item.get("status") == "incomplete":  # it stays open for its mark
+                    self._cut_short = True
+                elif isinstance(phase := item.get("phase"), str):
+                    self.sealed["phase"] = phase
+                    await self.end_message()
+            case {"type": kind} if kind not in _OWN_ITEMS:
+                if item.get("call_id") or kind == "mcp_approval_request":  # ours to answer
+                    await self._show_item(event, "not run")
+                else:
+                    failed = item.get("error") or item.get("status") in ("failed", "incomplete")
+                    await self._show_item(event, "failed" if failed else "completed")
+
+    async def _show_item(self, event: Json, status: Status) -> None:
+        item = event["item"]
+        name = item.get("name") or item["type"].removesuffix("_call")
+        about = ("id", "type", "status", "name", "call_id", *_ITEM_OUTPUTS)
+        await self.show_tool(
+            item.get("id") or event.get("output_index"),
+            name,
+            status,
+            input={key: value for key, value in item.items() if key not in about},
+            output={key: item[key] for key in _ITEM_OUTPUTS if item.get(key)},
+        )
 
     def _end_response(self, status: str, response: Json) -> None:
         self.usage = response.get("usage") or {}
@@ -167,6 +184,8 @@ class ResponsesCompletion(Completion):
         if status == "failed":
             raise failure_in_stream(response.get("error"), self.model)
         reason = (response.get("incomplete_details") or {}).get("reason") or status
+        if self._cut_short and reason == "completed":
+            reason = "incomplete"
         self.reason = "content_filter" if self._refused else str(reason)
         self.last_event_seen = True
 
@@ -182,22 +201,23 @@ class OpenAI(OpenAITerminal):
             "topP": "top_p",
         }
 
-    def request(self, prompt: Prompt) -> tuple[str, Json]:
+    def path_and_body(self, request: ModelRequest) -> tuple[str, Json]:
         body: Json = {
-            "model": prompt.model,
-            "instructions": "\n\n".join(prompt.instructions) or None,
-            "input": responses_input(prompt, self.attachment_sources),
+            "model": request.model,
+            "instructions": "\n\n".join(request.instructions) or None,
+            "input": responses_input(request, self.attachment_sources),
             "stream": True,
             "store": False,
         }
-        if prompt.tools:
-            body["tools"] = responses_tools(prompt)
-            if isinstance(choice := prompt.tool_choice, ToolSpec):
-                body["tool_choice"] = {"type": "function", "name": choice.name}
+        if request.tools:
+            body["tools"] = responses_tools(request)
+            if isinstance(choice := request.tool_choice, ToolSpec):
+                body["tool_choice"] = {"type": "function", "name": name_for_model(choice.name)}
             elif choice != "auto":
                 body["tool_choice"] = choice
-        body = prompt.with_options(body)
-        if prompt.answer_as:
-            shape = {"name": "arguments", "schema": schema_of(prompt.answer_as), "strict": False}
+        body = request.with_options(body)
+        if request.answer_as:
+            schema = schema_for_model(request.answer_as, RESPONSES)
+            shape = {"name": "arguments", "schema": schema, "strict": False}
             body["text"] = body.get("text", {}) | {"format": {"type": "json_schema", **shape}}
         return "/responses", body

@@ -3,6 +3,7 @@
 from ..errors import ConfigurationError
 from .anthropic import Anthropic
 from .base import HttpTerminal
+from .clouds import Azure, AzureChat, Bedrock, VertexAnthropic, VertexGemini
 from .gemini import Gemini
 from .openai_chat import OpenAIChat
 from .openai_responses import OpenAI
@@ -12,6 +13,11 @@ PROVIDERS: dict[str, type[HttpTerminal]] = {
     "openai": OpenAI,
     "openai-chat": OpenAIChat,
     "gemini": Gemini,
+    "azure": Azure,
+    "azure-chat": AzureChat,
+    "bedrock": Bedrock,
+    "vertex": VertexGemini,
+    "vertex-anthropic": VertexAnthropic,
 }
 """By the prefix of `AGUI_MODEL`."""
 

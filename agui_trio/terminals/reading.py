@@ -4,8 +4,10 @@ import json
 import math
 import re
 import time
+from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from email.utils import parsedate_to_datetime
+from typing import Protocol
 
 import httpx
 import orjson
@@ -13,10 +15,9 @@ import trio
 
 from ..errors import PeerProtocolError, ProtocolError
 from ..limits import MAX_EVENT_BYTES
-from ..protocol import SSEDecoder
 from .completion import Completion
 from .failures import DETAIL_LENGTH, bad_response
-from .prompt import Json
+from .request import Json
 
 _SECONDS_FOR_USAGE = 5  # it may follow the stop reason
 _SECONDS_FOR_END = 0.5  # reading on to the end frees the connection for reuse
@@ -24,9 +25,13 @@ _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')  # Google's Ret
 _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, ProtocolError)
 
 
-async def read_events(response: httpx.Response, completion: Completion) -> None:
+class Decoder(Protocol):
+    def feed(self, chunk: bytes, /) -> Iterable[tuple[bytes, object]]:
+        """The data of each event that this chunk completes, with its id."""
+
+
+async def read_events(response: httpx.Response, decoder: Decoder, completion: Completion) -> None:
     """Feed the whole response. Whatever has an unexpected shape raises `ModelError`."""
-    decoder = SSEDecoder()
     declared = "event-stream" in response.headers.get("content-type", "").lower()
     unframed = None if declared else bytearray()
     data = b""

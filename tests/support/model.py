@@ -58,6 +58,7 @@ def chat_text(*tokens):
 class FakeModel:
     def __init__(self, answers):
         self.answers = list(answers)
+        self.is_rule = any(map(callable, self.answers))
         self.requests = []
         self.connections = 0
         self.left = trio.Event()
@@ -70,7 +71,8 @@ class FakeModel:
         with suppress(trio.BrokenResourceError, h11.RemoteProtocolError):
             while request := await self._read(connection, stream):
                 self.requests.append(request)
-                if not await self._write(connection, stream, self.answers.pop(0)):
+                answer = self.answers[0](request) if self.is_rule else self.answers.pop(0)
+                if not await self._write(connection, stream, answer):
                     return
                 connection.start_next_cycle()
 
@@ -112,7 +114,7 @@ class FakeModel:
 
 @asynccontextmanager
 async def fake_model(*answers):
-    """One answer per request: an `Answer`, or just its items."""
+    """One answer per request: an `Answer`, or just its items. Or one function that makes them."""
     model = FakeModel(answers)
     with unwrapped():
         async with trio.open_nursery() as nursery:

@@ -47,7 +47,7 @@ async def chatting(api, *answers, store="memory", terminal=None, check=True, **a
         made = api.terminal("m", **{"base_url": model.url, "api_key": "key", **(terminal or {})})
         async with open_runtime(Agent(made, **agent), store=store) as runtime:
             yield Chat(runtime, model)
-    assert not model.answers
+    assert model.is_rule or not model.answers
     for request in model.requests if check else ():
         api.check(request.body)
 
@@ -61,6 +61,14 @@ def calls(events):
     """Each call's name and its arguments, joined and parsed."""
     made = [call for m in reduced(events).messages for call in getattr(m, "tool_calls", None) or ()]
     return [(call.function.name, json.loads(call.function.arguments or "{}")) for call in made]
+
+
+def activities(messages, kind):
+    return [m.content for m in messages if m.role == "activity" and m.activity_type == kind]
+
+
+def contents(messages, role):
+    return [message.content for message in messages if message.role == role]
 
 
 def add(a: int, b: int) -> int:

@@ -1,6 +1,6 @@
-import pytest
+import os
 
-from agui_trio.terminals import PROVIDERS
+import pytest
 
 from .apis import APIS
 
@@ -12,7 +12,7 @@ def api(request):
 
 @pytest.fixture(autouse=True)
 def no_real_keys_or_addresses(monkeypatch):
-    for terminal in PROVIDERS.values():
-        for name in (*terminal.key_variables, terminal.base_url_variable):
-            monkeypatch.delenv(name, raising=False)
+    vendors = ("ANTHROPIC_", "OPENAI_", "GOOGLE_", "GEMINI_", "AZURE_", "AWS_", "CLOUD_ML_")
+    for name in [name for name in os.environ if name.startswith(vendors)]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "*")

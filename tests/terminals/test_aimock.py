@@ -9,7 +9,7 @@ from tests.support.needs import require_node_modules
 from tests.support.processes import Server, free_port
 
 from .apis import ANTHROPIC, GEMINI
-from .chatting import add
+from .chatting import add, contents
 
 SUMS = [{"name": "add", "arguments": json.dumps({"a": a, "b": 10})} for a in (1, 2)]
 STORY = "A long story, told in many small pieces. " * 5
@@ -52,18 +52,14 @@ def agent(api, aimock):
     return Agent(terminal, tools=[add])
 
 
-def contents(reply, role):
-    return [message.content for message in reply.messages if message.role == role]
-
-
 async def test_text_and_reasoning(agent):
     reply = await agent.run("A story")
-    assert (reply.text, contents(reply, "reasoning")) == (STORY, ["A plot."])
+    assert (reply.text, contents(reply.messages, "reasoning")) == (STORY, ["A plot."])
 
 
 async def test_parallel_calls(agent):
     reply = await agent.run("Two sums")
-    assert (sorted(contents(reply, "tool")), reply.text) == (["11", "12"], "Added.")
+    assert (sorted(contents(reply.messages, "tool")), reply.text) == (["11", "12"], "Added.")
 
 
 async def test_the_token_limit(agent):

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from tests.support.model import HANG, Answer, chat_chunk, chat_end
+from tests.support.model import HANG, Answer, chat_chunk, chat_end, chat_text
 from tests.support.streams import results, text
 
 from .apis import CHAT
-from .chatting import add, calls, chatting, code, rejection
+from .chatting import PAINT, add, calls, chatting, code, contents, rejection
 
 ONE, TWO = '{"a": 1, "b": 2}', '{"a": 3, "b": 4}'
 
@@ -57,6 +57,20 @@ TWO_CALLS = {
     "the name comes late": [
         piece(ONE[:5], index=0, id="x"),
         piece(ONE[5:], "add", index=0),
+        piece(TWO, "add", index=1, id="y"),
+    ],
+    "one index, no ids": [piece(ONE, "add", index=0), piece(TWO, "add", index=0)],
+    "one index, one id": [piece(ONE, "add", index=0, id="x"), piece(TWO, "add", index=0, id="x")],
+    "one index, one id, in pieces": [
+        *(piece(text, name, index=0, id="x") for text, name in [("", "add"), (ONE, None)]),
+        *(piece(text, name, index=0) for text, name in [("", "add"), (TWO[:1], ""), (TWO[1:], "")]),
+    ],
+    "the name in every piece, and an empty last one": [
+        *(piece(text, "add", index=0) for text in (ONE[:5], ONE[5:], "")),
+        *(piece(text, "add", index=1) for text in (TWO, "")),
+    ],
+    "a call summed up at its end": [
+        *(piece(text, "add", index=0, id="x") for text in (ONE[:5], ONE[5:], ONE)),
         piece(TWO, "add", index=1, id="y"),
     ],
     "arguments as an object": [
@@ -111,9 +125,79 @@ async def test_fields_that_a_server_names_in_a_rejection_are_changed():
     assert not {"max_tokens", "stream_options"} & set(chat.bodies[2])
 
 
-async def test_geminis_signature_survives_its_compatible_endpoint():
-    extra = {"google": {"thought_signature": "AAAA"}}
-    answers = [piece(ONE, "add", id="x", extra_content=extra), *chat_end()], CHAT.stream("3")
-    async with chatting(CHAT, *answers, tools=[add], check=False) as chat:
-        await chat.send("Sum")
-    assert chat.bodies[1]["messages"][1]["tool_calls"][0]["extra_content"] == extra
+async def test_a_piece_that_opens_an_inner_object_is_no_new_call():
+    pieces = [piece(text, "paint", index=0) for text in ('{"a": ', '{"b": 1}', "}")]
+    async with chatting(CHAT, [*pieces, *chat_end()]) as chat:
+        assert calls(await chat.send("Go", tools=[PAINT])) == [("paint", {"a": {"b": 1}})]
+
+
+@pytest.mark.parametrize(
+    ("written", "thoughts", "answer"),
+    [
+        ("\n<think>\nIs 1 <2</b>?</think>\n\nYes.", ["Is 1 <2</b>?"], "Yes."),
+        ("<think>\n\n</think>\n\nUse <think>.", [], "Use <think>."),
+        (" <thin ice>", [], " <thin ice>"),
+        ("<thi", [], "<thi"),
+        ("A <think>b</think>", [], "A <think>b</think>"),
+    ],
+)
+async def test_a_leading_think_block_is_reasoning_wherever_it_is_split(written, thoughts, answer):
+    splits = [list(written), *([written[:at], written[at:]] for at in range(len(written)))]
+    async with chatting(CHAT, *(chat_text(*pieces) for pieces in splits), chat_text("Ok")) as chat:
+        for thread in range(len(splits)):
+            chat.messages = []
+            assert text(await chat.send("Hi", thread=str(thread))) == answer
+            assert contents(chat.messages, "reasoning") == thoughts
+        await chat.send("More", thread=str(thread))
+    assert chat.bodies[-1]["messages"][1] == {"role": "assistant", "content": answer}
+
+
+async def test_content_in_chunks_is_read_and_goes_back_in_chunks():
+    def thinking(words):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": words}]}
+
+    chunks = [thinking("Twelve")], [thinking("s."), {"type": "text", "text": "1"}], "44"
+    async with chatting(CHAT, chat_text(*chunks), chat_text("Ok"), check=False) as chat:
+        assert text(await chat.send("12 * 12?")) == "144"
+        await chat.send("Sure?")
+    assert contents(chat.messages, "reasoning") == ["Twelves."]
+    sent = chat.bodies[1]["messages"][1]["content"]
+    assert sent == [thinking("Twelves."), {"type": "text", "text": "144"}]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [chat_chunk("MAX_TOKENS")],
+        [chat_chunk("length"), chat_chunk("stop")],
+        [{"choices": [{"finish_reason": "stop", "native_finish_reason": "max_output_tokens"}]}],
+    ],
+    ids=["another word", "then stop", "only the native reason"],
+)
+async def test_the_token_limit_shows_however_a_gateway_words_it(ending):
+    async with chatting(CHAT, [chat_chunk(content="Once"), *ending]) as chat:
+        assert text(await chat.send("Story")).endswith("token limit.]")
+
+
+def usage(read, written, total, **details):
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": total, **details}
+
+
+@pytest.mark.parametrize(
+    ("reported", "expected"),
+    [
+        ({"usage": usage(60, 6, 100)}, (60, 40, 34, 100)),
+        (
+            {"usage": usage(9, 2, 20, completion_tokens_details={"reasoning_tokens": 9})},
+            (9, 11, 9, 20),
+        ),
+        ({"usage": usage(9, 1, 50, prompt_tokens_details={"audio_tokens": 40})}, (49, 1, None, 50)),
+        ({"usage": usage(9, 1, 10, prompt_tokens_details={"audio_tokens": 4})}, (9, 1, None, 10)),
+        ({"x_groq": {"usage": usage(5, 2, 7)}}, (5, 2, None, 7)),
+    ],
+    ids=["unnamed reasoning", "reasoning apart", "audio apart", "audio within", "x_groq"],
+)
+async def test_usage_adds_up_to_the_providers_total(reported, expected):
+    async with chatting(CHAT, [chat_chunk(content="Hi"), chat_chunk("stop") | reported]) as chat:
+        (got,) = (await chat.send("Hi"))[-1].usage
+    assert (got.input_tokens, got.output_tokens, got.reasoning_tokens, got.total_tokens) == expected

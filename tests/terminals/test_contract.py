@@ -132,13 +132,16 @@ async def test_other_bad_endings_are_errors(api, reason, caplog):
 
 async def test_stopping_closes_the_models_connection(api):
     async with chatting(api, [*api.stream("So far", stop=None), HANG]) as chat:
-        run = await chat.start("Hi")
+        run = await chat.start("Hi. " * 250)
         async with run.subscribe() as events:
             async for event in events:
                 if event.type == "TEXT_MESSAGE_CONTENT":
                     await chat.runtime.stop("t1")
         await chat.model.left.wait()
     assert event.outcome.type == "cancelled"
+    (usage,) = event.usage
+    assert usage.provider.endswith(" (estimated)") and usage.output_tokens == len("So far") // 4 + 1
+    assert usage.input_tokens == 30 if api is ANTHROPIC else 250 < usage.input_tokens < 270
 
 
 async def test_events_of_unknown_kinds_are_skipped(api):
@@ -165,6 +168,31 @@ async def test_the_key_and_the_address_come_from_the_vendors_variables(api, monk
         ),
     }[api.name]
     assert (model.requests[0].path, model.requests[0].headers[header]) == (path, value)
+
+
+async def test_the_vendors_other_variables_are_read_as_their_sdks_read_them(monkeypatch):
+    from anthropic import Anthropic as AnthropicSdk
+    from openai import OpenAI as OpenAISdk
+
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "token")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj_1")
+    names = "authorization", "x-api-key", "openai-organization", "openai-project"
+    for api, sdk, key in [(ANTHROPIC, AnthropicSdk, None), (RESPONSES, OpenAISdk, "key")]:
+        async with chatting(api, api.stream("Hi"), terminal={"api_key": key}) as chat:
+            await chat.send("Hi")
+        client = sdk(api_key=key, base_url=chat.model.url)
+        expected = {k.lower(): v for k, v in (client.default_headers | client.auth_headers).items()}
+        sent = chat.model.requests[0].headers
+        assert [sent.get(n) for n in names] == [expected.get(n) or None for n in names]
+
+
+async def test_a_long_integer_in_an_earlier_call_goes_back_exactly(api):
+    call = {"id": "c", "function": {"name": "add", "arguments": '{"a":123456789012345678901}'}}
+    async with chatting(api, api.stream("Fine")) as chat:
+        chat.messages = [{"id": "m", "role": "assistant", "toolCalls": [call]}]
+        await chat.send("And?")
+    assert "123456789012345678901" in chat.sent()
 
 
 @pytest.mark.parametrize(

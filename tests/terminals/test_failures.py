@@ -1,11 +1,15 @@
 """Errors, retries and silence. The clock jumps, so no test waits."""
 
+import ssl
 import time
+from contextlib import suppress
 from email.utils import formatdate
+from functools import partial
 
 import httpx
 import pytest
 import trio
+import trustme
 
 from agui_trio import Agent, RunError
 from agui_trio.errors import ConfigurationError
@@ -27,6 +31,7 @@ from .chatting import chatting, code, rejection
         (307, "secret words", "MODEL_NOT_FOUND", "base URL"),
         (429, "secret words insufficient_quota", "MODEL_RATE_LIMITED", "credit"),
         (400, "secret words: prompt is too long", "MODEL_CONTEXT_FULL", "too long"),
+        (400, "secret words ResponsibleAIPolicyViolation", "MODEL_REFUSED", "filter"),
         (400, "secret words", "MODEL_REJECTED", "400"),
     ],
 )
@@ -37,6 +42,41 @@ async def test_a_hopeless_failure_has_its_code_and_is_not_retried(
         error = (await chat.send("Hi"))[-1]
     assert error.code == expected and hint in error.message
     assert "secret words" not in error.message and "secret words" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Input is too long for requested model.",
+        "input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000",
+        "This model's maximum prompt length is 131072 but the request contains 200000 tokens.",
+        "Invalid request: Your request exceeded model token limit: 262144",
+        "Range of input length should be [1, 129024]",
+        "too_many_prompt_tokens",
+        "Please reduce the length of the messages or completion.",
+    ],
+)
+async def test_each_providers_overflow_has_the_one_code(words):
+    async with chatting(CHAT, rejection(words)) as chat:
+        assert code(await chat.send("Hi")) == "MODEL_CONTEXT_FULL"
+
+
+async def test_a_refused_certificate_is_named_as_the_cause():
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+
+    async def greet(stream):
+        with suppress(trio.BrokenResourceError):
+            await stream.do_handshake()
+
+    async with trio.open_nursery() as nursery:
+        serve = partial(trio.serve_ssl_over_tcp, greet, 0, context, host="127.0.0.1")
+        (listener,) = await nursery.start(serve)
+        port = listener.transport_listener.socket.getsockname()[1]
+        with pytest.raises(RunError, match="certificate was refused") as raised:
+            await Agent(OpenAIChat("m", base_url=f"https://127.0.0.1:{port}")).run("Hi")
+        nursery.cancel_scope.cancel()
+    assert raised.value.code == "MODEL_UNREACHABLE"
 
 
 async def test_a_key_that_the_provider_quotes_stays_out_of_the_log(caplog):

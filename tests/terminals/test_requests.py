@@ -120,6 +120,16 @@ async def test_anthropic_is_asked_to_cache_the_instructions_and_the_conversation
     assert body.get("cache_control") == body["system"][0].get("cache_control") == marker
 
 
+async def test_eager_input_streaming_is_turned_off_by_the_user_or_by_a_refusal():
+    hi, refused = ANTHROPIC.stream("Hi"), rejection("tools.0.eager_input_streaming: not permitted")
+    async with chatting(ANTHROPIC, hi, terminal={"eager_input_streaming": False}) as chat:
+        await chat.send("Hi", tools=[PAINT])
+    assert "eager" not in chat.sent()
+    async with chatting(ANTHROPIC, refused, hi) as chat:
+        assert text(await chat.send("Hi", tools=[PAINT])) == "Hi"
+    assert chat.bodies[0]["tools"][0]["eager_input_streaming"] and "eager" not in chat.sent()
+
+
 def choice_in(body):
     return body.get("tool_choice") or body["toolConfig"]["functionCallingConfig"]
 

@@ -7,6 +7,8 @@ import types
 import typing
 from functools import cache
 
+from jsonschema import Draft202012Validator
+from referencing.jsonschema import DRAFT202012
 from typing_extensions import get_type_hints, is_typeddict
 
 _hints = cache(lambda kind: get_type_hints(kind, include_extras=True))
@@ -47,6 +49,8 @@ def check_chat(body):
     extensions = ("reasoning_content", "reasoning")  # sent only to a server that sent them
     messages = [{k: v for k, v in m.items() if k not in extensions} for m in body["messages"]]
     assert faults(body | {"messages": messages}, CompletionCreateParamsStreaming) == []
+    for tool in body.get("tools", ()):
+        _check_openai_tool(tool["function"])
     waiting = []
     for message in messages:
         if message["role"] == "tool":
@@ -64,6 +68,8 @@ def check_responses(body):
     from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
     assert faults(body, ResponseCreateParamsStreaming) == []
+    for tool in body.get("tools", ()):
+        _check_openai_tool(tool)
     items = body["input"]
     calls = [item for item in items if item.get("type") == "function_call"]
     answered = [item["call_id"] for item in items if item.get("type") == "function_call_output"]
@@ -79,6 +85,9 @@ def check_anthropic(body):
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
     assert faults(body, MessageCreateParamsStreaming) == []
+    for tool in body.get("tools", ()):
+        schema = _check_tool(tool["name"], tool["input_schema"])
+        assert all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema["properties"])
     messages = body["messages"]
     assert [m["role"] for m in messages] == (["user", "assistant"] * len(messages))[: len(messages)]
     blocks = [block for message in messages for block in message["content"]]
@@ -109,6 +118,14 @@ def check_gemini(body):
         if name != "continuationToken":
             for item in value if isinstance(value, list) else [value]:
                 kinds[name].model_validate_json(json.dumps(item))  # these forbid unknown fields
+    for tool in (
+        t for group in body.get("tools", ()) for t in group.get("functionDeclarations", ())
+    ):
+        assert re.match("[A-Za-z_]", tool["name"])
+        for schema in _subschemas(_check_tool(tool["name"], tool["parametersJsonSchema"])):
+            assert "$ref" not in schema or all(key.startswith("$") for key in schema)
+            if "properties" in schema:
+                assert set(schema.get("required", ())) <= set(schema["properties"])
     contents = body["contents"]
     assert contents[0]["role"] == contents[-1]["role"] == "user"
     for content, following in zip(contents, [*contents[1:], None], strict=True):
@@ -126,3 +143,29 @@ def _check_ids(called, answered):
 
 def _check_call(name, arguments):
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) and isinstance(arguments, dict)
+
+
+def _subschemas(schema):
+    """By the keywords of draft 2020-12, as the `referencing` library knows them."""
+    if isinstance(schema, dict):
+        yield schema
+        for inner in DRAFT202012.subresources_of(schema):
+            yield from _subschemas(inner)
+
+
+def _check_tool(name, root):
+    """The rules that every provider's refusals state."""
+    _check_call(name, root)
+    Draft202012Validator.check_schema(root)
+    assert root["type"] == "object" and not {"oneOf", "anyOf", "allOf", "$ref"} & set(root)
+    for schema in _subschemas(root):
+        assert "$ref" not in schema or schema["$ref"].removeprefix("#/$defs/") in root["$defs"]
+    return root
+
+
+def _check_openai_tool(tool):
+    root = _check_tool(tool["name"], tool["parameters"])
+    assert not {"enum", "not"} & set(root)
+    for schema in _subschemas(root):
+        assert "array" not in schema.get("type", ()) or isinstance(schema.get("items"), dict)
+        assert "object" not in schema.get("type", ()) or "properties" in schema
