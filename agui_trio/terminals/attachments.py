@@ -26,8 +26,9 @@ _TEXT = re.compile(
 _UNKNOWN = "application/octet-stream"
 # Browsers go by a file's ending: on Windows a .csv is Excel's, and a .ts is video anywhere.
 _PERHAPS_TEXT = (_UNKNOWN, "application/vnd.ms-excel", "video/mp2t", "video/vnd.dlna.mpeg-tts")
-# Offered every encoding, the library takes a short Western text for Chinese or Polish.
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+# The first that reads as text wins. By its own ranking the library takes a short Western text for
+# Chinese, and one UTF-8 file in ten for Windows-1252.
+_RANK_OF_ENCODINGS = {"utf_8": 0, "utf_16": 1, "cp1252": 2, "utf_16_le": 3}
 _TYPES_BY_BASE64_START = {
     "JVBERi0": "application/pdf",
     "iVBORw0KGg": "image/png",
@@ -138,6 +139,7 @@ def _text(media: Media) -> str | None:
         data = base64.b64decode(media.value)
     except ValueError:
         raise Unsupported("it is not base64") from None
-    encodings = [media.charset] if media.charset else _USUAL_ENCODINGS
-    match = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False).best()
+    encodings = [media.charset] if media.charset else list(_RANK_OF_ENCODINGS)
+    matches = from_bytes(data, threshold=1, cp_isolation=encodings, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _RANK_OF_ENCODINGS.get(match.encoding, 0), default=None)
     return None if match is None else str(match)

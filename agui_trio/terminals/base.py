@@ -148,6 +148,7 @@ class HttpTerminal(ABC):
             else:
                 if not await attempts.after_answer(called):
                     return
+                await turn.end_message()
 
     def _checked_base_url(self, given: str | None) -> httpx.URL:
         text = given or os.environ.get(self.base_url_variable, "").strip() or self.default_base_url

@@ -206,7 +206,7 @@ class ChatCompletion(Completion):
         call = self._by_index.get(index := piece.get("index"))
         if call is None or name or call.named_again or piece.get("id"):
             call, arguments = self._call_for(index, piece.get("id"), name, arguments)
-        if len(piece) > 2 and not piece.keys() <= NOT_EXTRAS:
+        if not piece.keys() <= NOT_EXTRAS:
             call.extras.append(piece)
         call.arguments.append(arguments)
         if call.writer is None:

@@ -114,7 +114,7 @@ class Completion(ABC):
             await self.turn.say(f"\n\n{CUT_MARK}")
         elif not (self._has_words or self.has_acted or self._follows_results()):
             raise empty()
-        await self.end_message()
+        await self.seal_message()
 
     def report_usage(self, *, stopped: bool = False) -> None:
         """Add this response to the run's usage, once. One that was cut short is billed too."""
@@ -181,16 +181,15 @@ class Completion(ABC):
             raise bad_response(error) from error
         self.turn.keep(KEPT, self.sealed.setdefault("kept", new_id()), stored)
 
-    async def end_message(self) -> None:
+    async def seal_message(self) -> None:
+        """Attach what goes with the message so far. Without any, it stays open for more text."""
         citations, self._citations = list(self._citations.values()), {}
-        envelope = None
         if self.in_message:
             sealed, self.sealed = self.sealed, {}
             sealed |= {"sources": sources} if (sources := listed(citations)) else {}
-            envelope = self.seal(**sealed) if sealed else None
+            if sealed:
+                await self.turn.end_message(self.seal(**sealed))
         self.in_message, self._say, self._blank = False, self._first_words, ""
-        if envelope or not self.called:  # calls stay open, for an error to close
-            await self.turn.end_message(envelope)
         if citations:
             await self.turn.activity(CITATIONS_ACTIVITY, {"citations": citations})
 
@@ -214,12 +213,13 @@ class Completion(ABC):
         if self.called:
             self._say, self._blank = self._first_words, "\n\n" * self._has_words
         else:
-            await self.end_message()
+            await self.seal_message()
+            await self.turn.end_message()
 
     async def _think_again(self, text: str) -> None:
         """Reasoning ends the message before it, but leaves its calls open for late fragments."""
         if not self.called:
-            await self.end_message()
+            await self.seal_message()
         self.in_message, self._say = False, self._first_words
         await self.turn.think(text)
 

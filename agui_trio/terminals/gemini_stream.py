@@ -71,11 +71,11 @@ class GeminiCompletion(Completion):
             stuck = reason == "CONTINUATION" and not self._continuation
             self.reason = "MAX_TOKENS" if stuck else str(reason)
 
-    async def end_message(self) -> None:
+    async def seal_message(self) -> None:
         if self.in_message and self._tool_parts:
             self.keep(list(self._tool_parts))
             self._tool_parts = ()
-        await super().end_message()
+        await super().seal_message()
 
     def counts(self, usage: Json) -> Mapping[str, int | None]:
         return {

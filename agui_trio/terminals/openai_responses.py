@@ -158,7 +158,7 @@ class ResponsesCompletion(Completion):
                     self._cut_short = True
                 elif isinstance(phase := item.get("phase"), str):
                     self.sealed["phase"] = phase
-                    await self.end_message()
+                    await self.seal_message()
             case {"type": kind} if kind not in _OWN_ITEMS:
                 if item.get("call_id") or kind == "mcp_approval_request":  # ours to answer
                     await self._show_item(event, "not run")

@@ -24,6 +24,7 @@ _TOLD_IN_WORDS = (
     *("unevaluatedItems", "unevaluatedProperties", "contentSchema"),
 )
 _DEEPEST_BRANCH = 16
+_LONGEST_TELLING = 8000
 
 
 def _is_number(value: Any) -> bool:
@@ -31,11 +32,10 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_pattern(value: Any) -> bool:
-    with (
-        warnings.catch_warnings(action="ignore"),
-        suppress(re.error, OverflowError, RecursionError),
-    ):
-        return isinstance(value, str) and bool(re.compile(value))
+    """Only parsed: compiling ten bytes from a client can take milliseconds."""
+    unreadable = suppress(re.error, ValueError, OverflowError, RecursionError)
+    with warnings.catch_warnings(action="ignore"), unreadable:
+        return isinstance(value, str) and bool(re._parser.parse(value))  # type: ignore[attr-defined]
     return False
 
 
@@ -61,14 +61,13 @@ def plain_schema(original: Json, dialect: Dialect) -> Json:
     """An object at the root, with references only into its `$defs`."""
     rewriter = _Rewriter(original, dialect.bare_references)
     root = rewriter.flattened(original)
-    properties = root["properties"]
-    for name in [name for name in properties if not dialect.parameter_names.fullmatch(name)]:
-        is_required = name in root.get("required", ())
-        which = "required" if is_required else "optional"
-        _tell(root, f"It also takes this {which} property", {name: properties.pop(name)})
+    properties, fits = root["properties"], dialect.parameter_names.fullmatch
+    if odd := {name: properties.pop(name) for name in list(properties) if not fits(name)}:
+        required = root.get("required", ())
+        rules = {"properties": odd, "required": [name for name in required if name in odd]}
+        _tell(root, "It also takes these properties", rules)
+        root["required"] = [name for name in required if name not in odd]
         root["additionalProperties"] = True
-        if is_required:
-            root["required"].remove(name)
     return root | ({"$defs": defs} if (defs := rewriter.definitions()) else {})
 
 
@@ -76,10 +75,12 @@ class _Rewriter:
     def __init__(self, original: Json, bare_references: bool) -> None:
         self._original = original
         self._bare_references = bare_references
-        self._names: dict[str, str] = {}
+        self._names: dict[
+            int, str
+        ] = {}  # by the target's identity, as a pointer has many spellings
         self._targets: dict[str, Any] = {}
         self._unwritten: list[str] = []
-        self._flattened = {"#"}
+        self._flattened = {id(original)}
 
     def definitions(self) -> Json:
         written = {}
@@ -126,17 +127,16 @@ class _Rewriter:
         own = {key: v for key, v in schema.items() if key not in (*_NOT_AT_ROOT, "allOf", "$ref")}
         flat = self.rewritten({"properties": {}} | own | {"type": "object"})
         parts = list(_listed(schema.get("allOf")))
-        if isinstance(reference := schema.get("$ref"), str) and reference not in self._flattened:
-            self._flattened.add(reference)
-            parts.append(self._target(reference))
-        for part in parts:
-            branch = self.flattened(part, depth + 1)
-            _merge(flat, [branch], branch.get("required", ()))
-            _tell(flat, branch.get("description", ""), None)
+        if (target := self._target(schema.get("$ref"))) and id(target) not in self._flattened:
+            self._flattened.add(id(target))
+            parts.append(target)
+        branches = [self.flattened(part, depth + 1) for part in parts]
+        _merge(flat, branches, (name for b in branches for name in b.get("required", ())))
+        _tell(flat, "\n".join(b["description"] for b in branches if "description" in b), None)
         for key in _CHOICES:
             if branches := [self.flattened(b, depth + 1) for b in _listed(schema.get(key))]:
-                needed = [branch.get("required", ()) for branch in branches]
-                _merge(flat, branches, (n for n in needed[0] if all(n in rest for rest in needed)))
+                needed = set.intersection(*(set(b.get("required", ())) for b in branches))
+                _merge(flat, branches, sorted(needed))
                 how_many = "exactly one" if key == "oneOf" else "at least one"
                 _tell(flat, f"It must match {how_many} of these", list(map(_outline, branches)))
         rules = {key: schema[key] for key in _NOT_AT_ROOT if key in schema and key not in _CHOICES}
@@ -181,19 +181,19 @@ class _Rewriter:
 
     def _reference(self, reference: Any) -> str | None:
         """What a reference points at may have moved, so each target becomes a definition."""
-        if not isinstance(reference, str) or (target := self._target(reference)) is None:
+        if (target := self._target(reference)) is None:
             return None
-        if reference not in self._names:
+        if id(target) not in self._names:
             name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2])
             while name in self._targets or not name:
                 name = f"{name}_{len(self._targets)}"
-            self._names[reference], self._targets[name] = name, target
+            self._names[id(target)], self._targets[name] = name, target
             self._unwritten.append(name)
-        return f"#/$defs/{self._names[reference]}"
+        return f"#/$defs/{self._names[id(target)]}"
 
-    def _target(self, reference: str) -> Any:
+    def _target(self, reference: Any) -> Any:
         with suppress(JsonPointerException, TypeError, ValueError):
-            if reference.startswith("#"):
+            if isinstance(reference, str) and reference.startswith("#"):
                 return resolve_pointer(self._original, unquote(reference[1:]))
         return None
 
@@ -238,4 +238,6 @@ def _tell(schema: Json, words: str, rules: Any) -> None:
     if rules:
         words = f"{words}: {orjson.dumps(rules).decode()}"
     if words and (rules or rules is None):
-        schema["description"] = f"{schema.get('description', '')}\n{words}".lstrip()
+        schema["description"] = (
+            f"{schema.get('description', '')}\n{words[:_LONGEST_TELLING]}".lstrip()
+        )

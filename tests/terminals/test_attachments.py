@@ -1,6 +1,8 @@
 import base64
+from pathlib import Path
 
 import pytest
+import trio
 from ag_ui.core import DataSource, ImagePart, TextPart, VideoPart
 
 from agui_trio.errors import RequestError
@@ -91,6 +93,16 @@ async def test_short_or_unusual_text_arrives_exactly(words, encoding, media_type
     async with chatting(CHAT, CHAT.stream("Seen")) as chat:
         await chat.send([part("document", encoded(words.encode(encoding)), media_type)])
     assert chat.bodies[0]["messages"][0]["content"] == f"The attached file 'notes':\n{words}"
+
+
+async def test_real_source_files_in_utf_8_are_never_taken_for_windows_1252():
+    files = (path.read_bytes() for path in sorted(Path(trio.__file__).parent.rglob("*.py")))
+    files = [data for data in files if not data.isascii()]
+    async with chatting(CHAT, CHAT.stream("Seen")) as chat:
+        await chat.send([part("document", encoded(data), "text/x-python") for data in files])
+    assert files and all(
+        data.decode() in chat.bodies[0]["messages"][0]["content"] for data in files
+    )
 
 
 async def test_a_text_file_goes_to_every_model_as_text(api):

@@ -109,3 +109,8 @@ async def test_a_client_cannot_set_the_apis_own_fields_or_name_a_file_through_ex
     forged["blocks"] = [{"source": {"file_id": "file-1"}}]
     message = await sent_for(dict.fromkeys(("extras", "message_extras"), json.dumps(forged)))
     assert message == {"role": "assistant", "content": "", "tool_calls": [call()]}
+
+
+async def test_extras_that_follow_in_a_piece_of_their_own_join_the_call():
+    message, _ = await sent_back(calling(), chat_chunk(tool_calls=[{"index": 0, "late": "AAAA"}]))
+    assert message["tool_calls"] == [call(late="AAAA")]

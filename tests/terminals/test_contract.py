@@ -6,6 +6,7 @@ import pytest
 
 from agui_trio import Agent
 from agui_trio.errors import ConfigurationError
+from agui_trio.middleware import ToolLoop
 from agui_trio.terminals import PROVIDERS, OpenAIChat
 from tests.support.model import HANG, fake_model
 from tests.support.streams import results, text, types
@@ -207,3 +208,13 @@ async def test_a_long_integer_in_an_earlier_call_goes_back_exactly(api):
 def test_a_bad_argument_is_named_at_once(arguments, named):
     with pytest.raises(ConfigurationError, match=named):
         OpenAIChat("m", **arguments)
+
+
+async def test_a_layer_can_still_add_to_the_message(api):
+    async def sign_off(turn, call_next):
+        await call_next(turn)
+        await turn.say(" Bye.")
+
+    async with chatting(api, api.stream("Hi."), middleware=[ToolLoop(), sign_off]) as chat:
+        await chat.send("Hi")
+    assert chat.messages[-1].content == "Hi. Bye."

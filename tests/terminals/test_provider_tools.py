@@ -6,8 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agui_trio import Agent, create_app
 from agui_trio.middleware import ToolLoop
-from tests.support.model import CUT, chat_chunk, chat_end
+from tests.support.model import CUT, chat_chunk, chat_end, fake_model
+from tests.support.official import official_client
+from tests.support.serving import serving_app
 from tests.support.streams import results, text
 
 from .apis import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, named
@@ -85,6 +88,25 @@ async def test_a_search_shows_between_the_texts_and_its_sources_outlive_a_restar
     async with chatting(other, other.stream("There"), store=store) as elsewhere:
         await elsewhere.send("Says who?")
     assert URL in elsewhere.sent() and "c2VjcmV0" not in elsewhere.sent()
+
+
+async def test_the_official_client_takes_the_activities_and_sends_the_thread_back():
+    async with fake_model(SEARCHES["anthropic"], ANTHROPIC.stream("There")) as model:
+        agent = Agent(ANTHROPIC.terminal("m", base_url=model.url))
+        async with serving_app(create_app(agent, store="memory")) as url:
+            kinds = await official_client(
+                """
+                const agent = agentAt(url, "t");
+                const source = {type: "data", value: "AAAA", mimeType: "video/mp4"};
+                await say(agent, [{type: "video", source}]);
+                await say(agent, "Says who?");
+                return agent.messages.map((message) => message.activityType ?? message.role);
+                """,
+                url=url,
+            )
+    first = ["user", "assistant", "provider-tool", "assistant", "citations", "attachment-left-out"]
+    assert kinds == [*first, "user", "assistant"]
+    assert FOUND in model.requests[1].body["messages"][1]["content"]
 
 
 async def test_anthropic_gets_its_answer_back_block_for_block_even_after_a_pause():

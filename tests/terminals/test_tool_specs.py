@@ -1,6 +1,7 @@
 """Any tool is offered in a form that the provider takes. `chatting` checks each one's rules."""
 
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -53,7 +54,7 @@ def _schemas(inner):
         "type": _TYPES,
         "$ref": _REFERENCES,
         "required": st.lists(_NAMES, max_size=3) | st.booleans(),
-        "pattern": st.sampled_from(["^a+$", r"\p{L}", "[[a]", "("]),
+        "pattern": st.sampled_from(["^a+$", r"\p{L}", r"[\w-.]", "("]),
         "$schema": st.just("http://json-schema.org/draft-04/schema#"),
     }
     entry = st.one_of(*(st.tuples(st.just(key), value) for key, value in keywords.items()))
@@ -159,3 +160,13 @@ async def test_a_renamed_tool_is_forced_called_and_remembered_under_the_right_na
     renamed, plain, _ = offered(chat.bodies[1])
     assert plain == "cart_add" and renamed in json.dumps(choice_in(chat.bodies[1]))
     assert renamed in json.dumps(chat.bodies[1][api.history])
+
+
+async def test_a_small_schema_cannot_grow_into_a_large_one():
+    nested = {"description": '"' * 50}
+    for _ in range(15):
+        nested = {"oneOf": [nested]}
+    spellings = ["".join(s) for s in product(*((c, f"%{ord(c):x}") for c in "abcdefgh"))]
+    references = {str(n): {"$ref": f"#/$defs/{name}"} for n, name in enumerate(spellings)}
+    schema = nested | {"properties": references, "$defs": {"abcdefgh": {"title": "x" * 5000}}}
+    assert len(json.dumps(await as_sent(schema))) < 2 * len(json.dumps(schema))
