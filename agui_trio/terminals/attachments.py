@@ -28,7 +28,8 @@ _UNKNOWN = "application/octet-stream"
 _PERHAPS_TEXT = (_UNKNOWN, "application/vnd.ms-excel", "video/mp2t", "video/vnd.dlna.mpeg-tts")
 # The first that reads as text wins. By its own ranking the library takes a short Western text for
 # Chinese, and one UTF-8 file in ten for Windows-1252.
-_RANK_OF_ENCODINGS = {"utf_8": 0, "utf_16": 1, "cp1252": 2, "utf_16_le": 3}
+_RANK_OF_ENCODINGS = {"utf_8": 0, "utf_16": 1, "cp1252": 2}
+_USUAL_ENCODINGS = "UTF-8, Windows-1252, or UTF-16 with a byte order mark"
 _TYPES_BY_BASE64_START = {
     "JVBERi0": "application/pdf",
     "iVBORw0KGg": "image/png",
@@ -92,7 +93,7 @@ def admit(
         if (text := _text(media)) is not None:
             return f"The attached file {media.name!r}:\n{text}"
         if is_text:
-            raise Unsupported("it is not text in UTF-8, UTF-16, Windows-1252 or its stated charset")
+            raise Unsupported(f"it is not text in {media.charset or _USUAL_ENCODINGS}")
     if not re.fullmatch(takes[media.source], media.media_type):
         how = {"data": "", "url": " as a link", "file": " as a stored file"}[media.source]
         raise Unsupported(f"the model does not take {media.media_type}{how}")

@@ -34,6 +34,8 @@ TAKEN_BY = [
     (part("document", BYTES, "application/zip"), []),
     (part("document", "AAECUEsDBP8=", "text/plain"), []),
     (part("document", "AAECUEsDBP8=", ""), []),
+    (part("document", "SwD2AGwAbgA=", "text/plain"), []),  # UTF-16 with nothing to say so
+    (part("document", BYTES, "text/plain; charset=none-such"), []),
     (part("image", BYTES), APIS),
     (part("image", BYTES, "image/png", source="hologram"), []),
     ({"type": "smell", "value": BYTES}, []),
@@ -70,12 +72,12 @@ TABLE = "town;price\r\nKöln;3 €\r\n“São Paulo”;4\r\n"
     ["text/csv", "application/vnd.ms-excel", "application/octet-stream", "video/mp2t", "", None],
 )
 async def test_a_text_file_is_read_however_it_was_saved_and_typed(media_type):
-    encodings = "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le"
+    encodings = "utf-8", "utf-8-sig", "cp1252", "utf-16"
     files = [part("document", encoded(TABLE.encode(name)), media_type) for name in encodings]
     files.append(part("document", encoded(f"\ufeff{TABLE}".encode("utf-16-be")), media_type))
     async with chatting(CHAT, CHAT.stream("Seen")) as chat:
         await chat.send(files)
-    expected = [f"The attached file 'notes':\n{TABLE}"] * 6
+    expected = [f"The attached file 'notes':\n{TABLE}"] * 5
     assert chat.bodies[0]["messages"][0]["content"] == "\n\n".join(expected)
 
 
@@ -84,6 +86,7 @@ async def test_a_text_file_is_read_however_it_was_saved_and_typed(media_type):
     [
         ("Köln", "cp1252", "text/plain"),
         ("Привет", "cp1251", "text/plain; charset=windows-1251"),
+        ("Köln", "utf-16-le", "text/plain; charset=UTF-16LE"),
         ("日本語,中文,😀", "utf-8", "text/plain"),
         ('<meta charset="iso-8859-1">é', "utf-8", "text/html"),
         ("\x1b[1m{[(<#$%^&*|~>)]}±§¶\x1b[0m" * 40, "utf-8", "text/plain"),
