@@ -67,6 +67,11 @@ class RequestError(AguiError):
         self.retry_after = retry_after
 
 
+def shutting_down() -> RequestError:
+    message = "The server is shutting down."
+    return RequestError(message, status=503, code="SHUTTING_DOWN", retry_after=1)
+
+
 class StoreError(AguiError):
     """The store is down or full. Details belong in `__cause__`, which only the log sees."""
 

@@ -1,6 +1,8 @@
 """Every bound on what a caller or a run may use."""
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from .errors import RequestError
 
@@ -26,10 +28,12 @@ class Limits(BaseModel):
     runs: PositiveInt = 1000
     runs_per_user: PositiveInt = 50
     readers_per_run: PositiveInt = 1000
+    queued: PositiveInt = 20
     run_bytes: PositiveInt = 128 * MIB
     run_seconds: PositiveFloat = 3600
     keep_alive_seconds: PositiveFloat = 15
     stall_seconds: PositiveFloat = 30
+    lease_seconds: Annotated[float, Field(ge=0.5, le=600)] = 6
 
     def check_count(self, field: str, count: int) -> None:
         """The limit on messages also bounds a request's other lists."""

@@ -1,19 +1,24 @@
 """Runs as supervised actors. They run any ``async (Turn) -> None``, and know no HTTP or model."""
 
-from .feed import Subscription
-from .request import RunRequest
-from .runtime import Agents, Prompt, Runtime, open_runtime
-from .supervisor import RunHandle, Statistics
+from .attendant import RestoreIdentity
+from .dispatcher import WhenBusy
+from .handle import RunHandle
+from .request import Caller, RunRequest
+from .runtime import Agents, Prompt, Runtime, Statistics, open_runtime
+from .subscription import Subscription
 from .threads import Threads
 
 __all__ = [
     "Agents",
+    "Caller",
     "Prompt",
+    "RestoreIdentity",
     "RunHandle",
     "RunRequest",
     "Runtime",
     "Statistics",
     "Subscription",
     "Threads",
+    "WhenBusy",
     "open_runtime",
 ]

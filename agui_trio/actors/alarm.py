@@ -18,9 +18,14 @@ class Alarm:
     def is_time_to_give_up(self) -> bool:
         return trio.current_time() >= self._give_up_at
 
+    @property
+    def is_time_to_flush(self) -> bool:
+        return trio.current_time() >= self._flush_at
+
     def flush_soon(self) -> None:
         # All runs share the same ticks, so that the store can group their writes.
-        self._flush_at = (trio.current_time() // _FLUSH_SECONDS + 1) * _FLUSH_SECONDS
+        tick = (trio.current_time() // _FLUSH_SECONDS + 1) * _FLUSH_SECONDS
+        self._flush_at = min(self._flush_at, tick)
         self._reset()
 
     def flush_now(self) -> None:
@@ -34,10 +39,9 @@ class Alarm:
         self._give_up_at = trio.current_time() + seconds
         self._reset()
 
-    async def sleep(self) -> None:
-        with trio.CancelScope() as self._sleep:
-            self._reset()
-            await trio.sleep_forever()
+    def until_due(self) -> trio.CancelScope:
+        self._sleep = trio.CancelScope(deadline=min(self._flush_at, self._give_up_at))
+        return self._sleep
 
     def _reset(self) -> None:
         self._sleep.deadline = min(self._flush_at, self._give_up_at)

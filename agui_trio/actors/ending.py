@@ -1,10 +1,11 @@
 """The ways a run can end, and the event that each one becomes."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
+import trio
 from ag_ui.core import (
     Interrupt,
     RunAgentInput,
@@ -18,7 +19,9 @@ from ag_ui.core import (
 )
 
 from ..errors import AguiError, RunError, sole_exception
-from ..protocol.reply import STOPPED_RESULT
+from ..limits import Limits
+from ..protocol import Reply, encode
+from ..protocol.unanswered import FAILED, STOPPED
 from ..turn import Paused, Run
 
 _MESSAGE_LENGTH = 2000
@@ -31,6 +34,13 @@ class Ending:
     error: AguiError | None = None
     stopped: bool = False
     interrupts: Sequence[Interrupt] = ()
+    hands_over: bool = False
+    """Only this attempt ends, if the run is one that can go on elsewhere."""
+
+    @classmethod
+    def timeout(cls, limits: Limits) -> Self:
+        message = f"The run passed its limit of {limits.run_seconds:g} s."
+        return cls(error=RunError(message, code="RUN_TIMEOUT"))
 
     @classmethod
     def shutdown(cls) -> Self:
@@ -53,11 +63,9 @@ class Ending:
         return cls(error=error)
 
     @property
-    def result_for_open_calls(self) -> str | None:
-        """A browser runs a call that has no result, which it must not do with half of one."""
-        if self.stopped:
-            return STOPPED_RESULT
-        return "Error: the run failed before this call had a result." if self.error else None
+    def cause(self) -> str | None:
+        """Why what is still open was cut off, if it was."""
+        return STOPPED if self.stopped else FAILED if self.error else None
 
     def event(self, request: RunAgentInput, run: Run) -> RunFinishedEvent | RunErrorEvent:
         if self.error:
@@ -71,7 +79,7 @@ class Ending:
             pass  # clients from before AG-UI 1.0 reject the other outcomes
         elif self.stopped:
             outcome = RunFinishedCancelledOutcome()
-        elif pending := list(run.recorder.unanswered):
+        elif pending := run.recorder.unanswered:
             outcome = RunFinishedSuccessOutcome(pending_tool_call_ids=pending)
         return RunFinishedEvent(
             thread_id=request.thread_id,
@@ -86,7 +94,15 @@ class Ending:
 class Outcome:
     """Once a run is over, only its handles hold this."""
 
+    over: trio.Event = field(default_factory=trio.Event)
     error: AguiError | None = None
+    is_handed_over: bool = False
+    reply: Callable[[], Reply] = lambda: Reply(())
+
+
+def goes_on_elsewhere(error: AguiError) -> bytes:
+    """Ends a stream and not its run. A client that can should rejoin."""
+    return encode(RunErrorEvent(message=error.message, code=error.code, metadata={"rejoin": True}))
 
 
 def _hint(error: BaseException) -> str:

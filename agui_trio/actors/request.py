@@ -1,12 +1,14 @@
 """A request for a run, with what the server knows about its sender."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from ag_ui.core import RunAgentInput
+from ag_ui.core import Message, RunAgentInput
 
+from ..journal.joining import History, request_digest
 from ..protocol import text_of
 from ..stores import ThreadKey
 from ..turn import Identity
@@ -15,27 +17,52 @@ _NAME_LENGTH = 80
 
 
 @dataclass(frozen=True, slots=True)
+class Caller:
+    """All of a request that may be secret. None of it is stored but the identity's id."""
+
+    identity: Identity | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """With names in lower case."""
+    forwarded_props: Any = None
+
+
+@dataclass(frozen=True)
 class RunRequest:
     input: RunAgentInput
     agent_id: str = "default"
     identity: Identity | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     ephemeral: bool = False
+    history: History = "partial"
+    plain_caller: bool = False
+    """The identity has nothing but its id, and needs no checking, so any process can rebuild it."""
     stops_by_leaving: bool = False
-    """Its sender may have no way to stop a run but to close the request. See `Supervisor.start`."""
+    """Its sender may have no way to stop a run but to close the request."""
 
     @property
     def key(self) -> ThreadKey:
         return ThreadKey(self.identity.id if self.identity else "", self.input.thread_id)
 
     @property
+    def caller(self) -> Caller:
+        return Caller(self.identity, self.headers, self.input.forwarded_props)
+
+    @cached_property
+    def digest(self) -> str:
+        return request_digest(self.input, self.agent_id)
+
+    @property
     def thread_name(self) -> str | None:
-        """For a thread that this request opens."""
-        texts = (text_of(message) for message in self.input.messages if message.role == "user")
-        return " ".join(next(texts, "")[: 4 * _NAME_LENGTH].split())[:_NAME_LENGTH] or None
+        return thread_name(self.input.messages)
 
 
-class RunLog(logging.LoggerAdapter[logging.Logger]):
+def thread_name(messages: Iterable[Message]) -> str | None:
+    """For a thread that these messages open."""
+    texts = (text_of(message) for message in messages if message.role == "user")
+    return " ".join(next(texts, "")[: 4 * _NAME_LENGTH].split())[:_NAME_LENGTH] or None
+
+
+class RunLogger(logging.LoggerAdapter[logging.Logger]):
     """Adds the ids to the text too, quoted, since a client chose them."""
 
     def __init__(self, request: RunAgentInput) -> None:

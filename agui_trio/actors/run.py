@@ -1,248 +1,345 @@
 """The run actor. It opens and ends the run, whatever its pipeline does, and stores it behind."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import trio
-from ag_ui.core import Event, RunStartedEvent, StateSnapshotEvent, TokenUsage, aggregate_token_usage
+from ag_ui.core import Event, RunStartedEvent, aggregate_token_usage
 
-from ..errors import LeaseLostError, RunError, StoreError
-from ..journal.history import reconcile
+from ..errors import AguiError, ProtocolError, RequestError, StoreError
+from ..journal.joining import Beginning
+from ..journal.recognise import recognise
 from ..journal.recorder import Recorder
-from ..journal.resume import settle_interrupts
+from ..journal.records import (
+    CallStarted,
+    Ended,
+    HandedOver,
+    LateResult,
+    Posted,
+    Progress,
+    Spent,
+    StatePatch,
+)
 from ..limits import MIB, Limits
-from ..protocol import PROTOCOL_VERSION, Reply, encode
-from ..protocol.json import copy_json
-from ..stores import Lease, Store
+from ..loops import Home
+from ..protocol import PROTOCOL_VERSION, encode
+from ..protocol.unanswered import ENDED
+from ..stores import ThreadKey
 from ..turn import Pipeline, Turn
 from .alarm import Alarm
-from .archive import Archive, open_feed
-from .ending import Ending, Outcome
-from .request import RunLog, RunRequest
+from .claim import Claim
+from .ending import Ending, Outcome, goes_on_elsewhere
+from .feed import Feed
+from .inbox import Delivery
+from .letters import amend
+from .request import RunLogger, RunRequest
 from .resources import Resources
 
 Value = TypeVar("Value")
+
+MAX_ATTEMPTS = 3
 
 _UNSTORED_BYTES = 1 * MIB  # past this the producer waits for the store
 _BYTES_PER_YIELD = 32 * 1024
 _UNWIND_SECONDS = 1.0  # what a cancelled pipeline gets before the run ends without it
 
 
+@dataclass(slots=True)
+class Surroundings:
+    """What the runs of one runtime share."""
+
+    limits: Limits
+    resources: Resources
+    threads_of: Callable[[str], trio.CapacityLimiter]
+    home: Home
+    on_late: Callable[[ThreadKey, LateResult], None] = lambda *_: None
+    is_winding_down: bool = False
+    """Runs are about to be handed over, so a tool that started now might be cut short."""
+
+
 class RunActor:
     def __init__(
-        self,
-        request: RunRequest,
-        store: Store,
-        archive: Archive,
-        resources: Resources,
-        limits: Limits,
+        self, request: RunRequest, claim: Claim, beginning: Beginning, around: Surroundings
     ) -> None:
         self.request = request
-        self.usage: list[TokenUsage] = []
+        self.claim = claim
+        self.home = around.home
         self.result: Any = None
-        self.ending: Ending | None = None
         self.outcome = Outcome()
-        self.over = trio.Event()
-        self._store = store
-        self._archive = archive
-        self._resources = resources
-        self._limits = limits
-        self._lease = Lease(request.key, request.input.run_id, self.stop, self._lose_lease)
+        self._around = around
+        self._ending: Ending | None = None
         self._pipeline_scope = trio.CancelScope()
         self._pipeline_running = True
         self._alarm = Alarm()
-        self._alarm.give_up_in(limits.run_seconds)
         self._stored_size = self._yielded_size = 0
+        self._must_sync = False
         self._stored = trio.lowlevel.ParkingLot()
+        self._deliveries: list[Delivery] = []
+        self._resumed: set[str | None] = set()
+        self._begin(beginning)
+        claim.inbox.on_signal = self._interrupt
 
-    @cached_property
-    def log(self) -> RunLog:
-        return RunLog(self.request.input)
-
-    async def open(self) -> Turn:
-        """Take the thread and store the input. If this raises, there never was a run."""
-        request, earlier = self.request, self._archive.cached(self._lease.key)
-        log = await self._store.claim(
-            self._lease, agent_id=request.agent_id, name=request.thread_name, after=earlier.end
-        )
-        try:
-            self._loaded = earlier.advanced(log)
-            turn = self._begin()
-            await self._flush()
-        except BaseException:
-            await self._store.release(self._lease)
-            raise
-        return turn
-
-    async def run(self, pipeline: Pipeline, turn: Turn, on_ended: Callable[[], None]) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._run_pipeline, pipeline, turn)
-            store_error = None
-            try:
-                await self._store_behind()
-            except Exception as error:
-                store_error = error
-            finally:
-                with trio.CancelScope(shield=True):
-                    await self._end(store_error)
-                self._let_go()
-                on_ended()
-
-    def stop(self) -> bool:
-        """Returns whether this is what ends the run."""
-        return self.interrupt(Ending(stopped=True))
-
-    def interrupt(self, ending: Ending) -> bool:
-        if self.ending is not None:
-            return False
-        self.ending = ending
-        self._pipeline_scope.cancel()
-        self._alarm.give_up_in(_UNWIND_SECONDS)
-        return True
-
-    def reply(self) -> Reply:
-        history = self.recorder.thread.history
-        earlier = {message.id for message in self._earlier_messages}
-        return Reply(
-            [message for message in history.messages if message.id not in earlier],
-            copy_json(history.state),
-            history.interrupts,
-            aggregate_token_usage(self.usage),
-            stopped=self.ending is not None and self.ending.stopped,
-        )
-
-    async def pace(self) -> None:
-        """Called after each output. Yielding only now and then lets one write carry many tokens."""
-        if self.recorder.size - self._yielded_size < _BYTES_PER_YIELD:
-            return
-        self._yielded_size = self.recorder.size
-        await trio.lowlevel.checkpoint()
-        while self.recorder.size - self._stored_size > _UNSTORED_BYTES:
-            self._alarm.flush_now()
-            await self._stored.park()
-        await self.feed.wait_for_pacers()
-
-    async def resource(self, opener: Callable[[], AbstractAsyncContextManager[Value]]) -> Value:
-        return await self._resources.get(opener)
-
-    def _begin(self) -> Turn:
-        request, sent, thread = self.request, self.request.input, self._loaded.thread
-        merged = reconcile(
-            thread.history,
-            sent.messages,
-            from_client=thread.from_client,
-            shown=thread.shown,
-            guarded_calls=thread.guarded_calls,
-        )
-        self._limits.check_count("messages", len(merged.messages))
-        answers = settle_interrupts(thread, request.agent_id, sent.resume or (), merged.messages)
-        # A copy, or a pipeline could change the thread behind the log's back through its input.
-        state = thread.shown.state if sent.state is None else copy_json(sent.state)
-        record = thread.begin(request.agent_id, merged.messages, state)
-
-        self._earlier_messages = merged.messages
-        self.feed = open_feed(sent.thread_id, thread)
+    def _begin(self, beginning: Beginning) -> None:
+        sent, journal, limits = self.request.input, self.claim.journal, self._around.limits
+        self.feed = Feed(len(journal.tree.nodes) + 1)
         self.recorder = Recorder(
-            thread, self.feed.publish, self._alarm.flush_soon, self._limits.run_bytes
+            journal, self.feed.publish, self._alarm.flush_soon, limits.run_bytes
         )
+        self.recorder.add(beginning.opening)
+        self.feed.replay_from(sent.thread_id, journal.branch)
         self._started = RunStartedEvent(
             thread_id=sent.thread_id,
             run_id=sent.run_id,
             protocol_version=PROTOCOL_VERSION,
             parent_run_id=sent.parent_run_id,
         )
-        self.recorder.begin(record, self._started)
-        if merged.discarded:
-            self.recorder.resend_messages()
-        if sent.state is None and state is not None:
-            self.recorder.emit(StateSnapshotEvent(snapshot=state))
-        if answers:
-            self.recorder.expect_results(answer.interrupt for answer in answers.values())
-        return Turn(
-            self,
-            sent,
-            identity=request.identity,
-            headers=request.headers,
-            answers=answers,
-            ephemeral=request.ephemeral,
-        )
+        self.recorder.begin(self._started)
+        if beginning.correction:
+            self.recorder.add(beginning.correction)
+        if beginning.sends_state:
+            self.recorder.add(StatePatch(()))
 
-    async def _run_pipeline(self, pipeline: Pipeline, turn: Turn) -> None:
+        self.entry = entry = journal.tree.runs[-1]
+        self.usage = list(entry.usage)
+        self._usage_recorded = len(self.usage)
+        self._alarm.give_up_in(limits.run_seconds - entry.age(beginning.opening.time))
+
+    @cached_property
+    def log(self) -> RunLogger:
+        return RunLogger(self.request.input)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Its next crash is its last."""
+        return self.entry.crashes >= MAX_ATTEMPTS - 1
+
+    async def store_opening(self) -> None:
+        """If this raises, there never was a run."""
+        await self._flush()
+
+    async def run(self, pipeline: Pipeline, on_ended: Callable[[], None]) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._run_pipeline, pipeline)
+            store_error = None
+            try:
+                await self._serve()
+            except Exception as error:
+                store_error = error
+            finally:
+                with trio.CancelScope(shield=True):
+                    await self._end(store_error)
+                on_ended()
+
+    # What the turn asks of its run
+
+    @cached_property
+    def threads(self) -> trio.CapacityLimiter:
+        return self._around.threads_of(self.claim.key.owner)
+
+    async def pace(self) -> None:
+        """Yielding only now and then lets one write carry many tokens."""
+        if self.recorder.size - self._yielded_size < _BYTES_PER_YIELD:
+            return
+        self._yielded_size = self.recorder.size
+        await trio.lowlevel.checkpoint()
+        await self._wait_until_stored(self.recorder.size - _UNSTORED_BYTES)
+        await self.feed.wait_for_pacers()
+
+    async def commit(self, *, sync: bool = False) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.recorder.sealed:
+            raise ProtocolError("The run has ended, so nothing more is stored.")
+        self._must_sync |= sync
+        await self._wait_until_stored(self.recorder.size)
+
+    async def commit_call(self, call_id: str, *, approved: bool) -> None:
+        if self._around.is_winding_down and self.entry.start.continuable and not self._ending:
+            await trio.sleep_forever()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.recorder.keep(CallStarted(call_id, approved))
+        await self.commit(sync=approved)
+
+    def take_unfinished(self, owner: str | None) -> tuple[Mapping[str, Progress], bool]:
+        if owner in self._resumed:
+            return {}, False
+        self._resumed.add(owner)
+        work = self.recorder.branch.work
+        calls = {call: progress for call, progress in work.calls.items() if progress.owner == owner}
+        return calls, owner in work.finished
+
+    def take_steering(self) -> None:
+        """Their requests stay queued. When their turn comes, they find nothing left to do."""
+        journal = self.recorder.journal
+        for queued in self.claim.queue.values():
+            if not queued.steers or self.claim.is_stopped(queued.input.run_id):
+                return
+            found = recognise(journal.tree, journal.branch, queued.input.messages)
+            if found.edited or queued.agent != self.request.agent_id:
+                return
+            if said := [m for m in found.new if m.role == "user" and m.subagent_run_id is None]:
+                self.recorder.keep(Posted(said))
+
+    def report_late(self, late: LateResult) -> None:
+        self._around.on_late(self.claim.key, late)
+
+    async def resource(self, opener: Callable[[], AbstractAsyncContextManager[Value]]) -> Value:
+        return await self._around.resources.get(opener)
+
+    async def _wait_until_stored(self, size: int) -> None:
+        while self._stored_size < size:
+            self._alarm.flush_now()
+            await self._stored.park()
+
+    # The actor's own work
+
+    async def _run_pipeline(self, pipeline: Pipeline) -> None:
+        request = self.request
         try:
             with self._pipeline_scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                turn = Turn(
+                    self,
+                    request.input,
+                    identity=request.identity,
+                    headers=request.headers,
+                    ephemeral=request.ephemeral,
+                )
                 await pipeline(turn)
                 await turn.end_message()
         except (KeyboardInterrupt, trio.Cancelled):
-            self.interrupt(Ending.shutdown())
+            self._interrupt(Ending.shutdown())
             raise
         except BaseException as error:
-            self.interrupt(Ending.of(error, self.log))
+            self._interrupt(Ending.of(error, self.log))
         else:
-            self.interrupt(Ending())
+            self._interrupt(Ending())
         finally:
             self._pipeline_running = False
             self._alarm.flush_now()
 
-    async def _store_behind(self) -> None:
+    def _interrupt(self, ending: Ending) -> bool:
+        if self._ending is not None:
+            return False
+        if ending.hands_over and self.entry.start.continuable:
+            self.recorder.mute()
+        else:
+            ending = replace(ending, hands_over=False) if ending.hands_over else ending
+        self._ending = ending
+        self._pipeline_scope.cancel()
+        self._alarm.give_up_in(_UNWIND_SECONDS)
+        return True
+
+    async def _serve(self) -> None:
+        inbox = self.claim.inbox
+        if self.claim.letters:
+            self._act_on_letters()
         while self._pipeline_running:
-            await self._alarm.sleep()
+            with self._alarm.until_due():
+                if delivery := await inbox.receive():
+                    self._take(delivery)
+            if inbox.has_mail:
+                await self.claim.read_mail()
+                self._act_on_letters()
             if self._alarm.is_time_to_give_up:
-                seconds = self._limits.run_seconds
-                late = RunError(f"The run passed its limit of {seconds:g} s.", code="RUN_TIMEOUT")
-                if not self.interrupt(Ending(error=late)):
+                if not self._interrupt(Ending.timeout(self._around.limits)):
                     return
-            elif self._pipeline_running:
+            elif self._pipeline_running and self._alarm.is_time_to_flush:
                 await self._flush()
 
+    def _take(self, delivery: Delivery) -> None:
+        try:
+            amend(self.recorder, delivery.amendment, self._around.limits)
+        except RequestError as refusal:
+            return delivery.settle(refusal)
+        self._deliveries.append(delivery)
+        self._must_sync = True
+        return self._alarm.flush_now()
+
+    def _act_on_letters(self) -> None:
+        if self.claim.is_stopped(self.request.input.run_id):
+            self._interrupt(Ending(stopped=True))
+        if self.claim.amendments:
+            self.claim.take_amendments(self.recorder, self._around.limits)
+            self._alarm.flush_now()
+
     async def _flush(self, *, release: bool = False) -> None:
+        if len(self.usage) > self._usage_recorded and not release:
+            with suppress(Exception):  # usage that no event can carry fails the run at its end
+                self.recorder.add(Spent(aggregate_token_usage(self.usage[self._usage_recorded :])))
+            self._usage_recorded = len(self.usage)
         self._alarm.flushed()
-        size = self.recorder.size
-        if entry := self.recorder.take_entry():
-            await self._store.append(self._lease, entry, release=release)
-            self._loaded.size += len(entry)
+        size, sync, self._must_sync = self.recorder.size, self._must_sync, False
+        await self.claim.store(self.recorder, release=release, sync=sync)
         self._stored_size = size
         self._stored.unpark_all()
+        self._settle_deliveries(None)
 
-    def _lose_lease(self) -> None:
-        self.interrupt(Ending(error=LeaseLostError()))
+    def _settle_deliveries(self, error: AguiError | None) -> None:
+        while self._deliveries:
+            self._deliveries.pop().settle(error)
 
     async def _end(self, store_error: Exception | None) -> None:
         """Send exactly one terminal event, and only once the whole run is stored."""
-        self.interrupt(Ending.shutdown())
+        self._interrupt(Ending.shutdown())
         self.recorder.sealed = True
+        assert self._ending is not None
         try:
             if store_error:
                 raise store_error
-            terminal = self._conclude(self.recorder.end)
-            await self._flush(release=True)
+            await (self._hand_over() if self._ending.hands_over else self._finish())
         except Exception as error:
             self.log.error("The run could not be stored", exc_info=error)
-            self.ending = Ending(error=error if isinstance(error, StoreError) else StoreError())
-            await self._store.release(self._lease)
-            if not self.recorder.order.running:  # it has seen an ending that readers never will
-                self.recorder.order.check(self._started)
-            self.feed.close(self._conclude(encode))
-        else:
-            self._loaded.end = self._lease.end
-            self._archive.keep(self._lease.key, self._loaded)
-            self.feed.publish(terminal)
-            self.feed.close()
+            await self._fail_unstored(error if isinstance(error, StoreError) else StoreError())
+        self.claim.inbox.close()
+        # A failure's traceback refers back here, and memory should go at once.
+        journal, outcome = self.claim.journal, self.outcome
+        outcome.error, outcome.is_handed_over = self._ending.error, self._ending.hands_over
+        outcome.reply = partial(journal.reply, journal.tree.runs[-1])
+        self._ending, self.outcome = Ending(), Outcome(outcome.over)
+
+    async def _finish(self) -> None:
+        terminal = self._conclude(self.recorder.end)
+        await self._flush(release=True)
+        self.feed.has_queue = bool(self.claim.letters and self.claim.queue)
+        self.feed.publish(terminal)
+        self.feed.close()
+
+    async def _hand_over(self) -> None:
+        assert self._ending is not None and self._ending.error is not None
+        self.recorder.add(HandedOver())
+        self._must_sync = True
+        await self._flush()
+        await self.claim.release(due_in=0)
+        self.feed.close(goes_on_elsewhere(self._ending.error))
+
+    async def _fail_unstored(self, error: StoreError) -> None:
+        self._ending = Ending(error=error)
+        self._settle_deliveries(error)
+        await self.claim.release()
+        if self.entry.start.continuable:
+            return self.feed.close(goes_on_elsewhere(error))
+        if not self.recorder.order.running:  # it has seen an ending that readers never will
+            self.recorder.order.check(self._started)
+        return self.feed.close(self._conclude(encode))
 
     def _conclude(self, write: Callable[[Event], bytes]) -> bytes:
         """Close what is open, and `write` the terminal event."""
-        assert self.ending is not None
-        self.recorder.close_open(self.ending.result_for_open_calls)
+        assert self._ending is not None
+        recorder, ending = self.recorder, self._ending
+        # A run that could not answer the thread's interrupts leaves them, and their calls, open.
+        still_open = recorder.branch.history.interrupts
+        recorder.close_open(None if still_open else ending.cause)
+        if not (still_open or ending.interrupts):
+            for call_id in list(recorder.branch.work.calls):
+                recorder.give_up_on(call_id, ENDED)
+        recorder.add(Ended(time.time(), ending.stopped))
         try:
-            return write(self.ending.event(self.request.input, self))
+            ending = replace(ending, interrupts=still_open) if still_open else ending
+            return write(ending.event(self.request.input, self))
         except Exception as error:  # an interrupt, result, usage or code that no event can carry
-            self.ending, self.usage = Ending.of(error, self.log), []
+            self._ending, self.usage = Ending.of(error, self.log), []
             return self._conclude(write)
-
-    def _let_go(self) -> None:
-        """The lease and a failure's traceback refer back here, and memory should go at once."""
-        assert self.ending is not None
-        self.outcome.error = self.ending.error
-        self.ending = Ending(stopped=self.ending.stopped)
-        del self._lease, self.outcome

@@ -4,23 +4,30 @@ import logging
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal, get_args
 
 import trio
 from ag_ui.core import ContentPart, ResumeEntry, RunAgentInput
 
 from ..errors import ConfigurationError, RequestError, StoreError, unwrapped
 from ..limits import DEFAULT_LIMITS, Limits
-from ..protocol import PROTOCOL_VERSION, new_id, parse_json, parse_run_input
-from ..protocol.json import to_json
+from ..protocol import PROTOCOL_VERSION, new_id, parse_run_input
+from ..protocol.json import as_json
 from ..protocol.request import check_id
 from ..stores import Store, ThreadKey, open_store
 from ..turn import Identity, Pipeline
 from ..turn.contract import require_async, resources_of
-from .feed import Position, Subscription
-from .request import RunRequest
-from .supervisor import RunHandle, Statistics, Supervisor
+from .attendant import Attendant, RestoreIdentity
+from .dispatcher import Dispatcher, WhenBusy
+from .feed import Position
+from .handle import RunHandle
+from .journals import Journals
+from .readers import Readers
+from .request import Caller, RunRequest
+from .subscription import Subscription
+from .supervisor import Supervisor
 from .threads import Threads
 
 Agents = Pipeline | Mapping[str, Pipeline]
@@ -50,16 +57,23 @@ def _owner(user: User) -> str:
     return identity.id if identity else ""
 
 
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """Of this process."""
+
+    live_runs: int
+    readers: int
+
+
 class Runtime:
     """Made by `open_runtime`. Each `user` has threads of their own."""
 
-    def __init__(
-        self, agents: Mapping[str, Pipeline], supervisor: Supervisor, store: Store, limits: Limits
-    ) -> None:
-        self.agents = agents
-        self.limits = limits
+    def __init__(self, supervisor: Supervisor, attendant: Attendant, when_busy: WhenBusy) -> None:
+        self.agents = supervisor.agents
+        self.limits = supervisor.limits
         self._supervisor = supervisor
-        self._store = store
+        self._readers = Readers(supervisor, attendant)
+        self._dispatcher = Dispatcher(supervisor, attendant, self._readers, when_busy)
 
     @property
     def accepting(self) -> bool:
@@ -67,7 +81,7 @@ class Runtime:
         return self._supervisor.accepting
 
     def statistics(self) -> Statistics:
-        return self._supervisor.statistics()
+        return Statistics(len(self._supervisor.actors), self._readers.count)
 
     def resolve_agent(self, agent_id: str | None) -> str:
         """With no id: the agent called ``default``, or the only one."""
@@ -87,10 +101,12 @@ class Runtime:
         user: User = None,
         state: Any = None,
         resume: Sequence[ResumeEntry] | None = None,
+        history: Literal["partial", "exact"] = "partial",
     ) -> RunHandle:
         """Start a run with a user message, or with a whole `RunAgentInput`.
 
-        Raises `ThreadBusyError` if the thread has a live run.
+        On a busy thread it follows `when_busy`, and may raise `ThreadBusyError`. With
+        ``history="exact"`` a `RunAgentInput`'s list of messages is the conversation.
         """
         body: Any = prompt
         if not isinstance(prompt, RunAgentInput):
@@ -105,40 +121,51 @@ class Runtime:
             }
         elif thread_id or resume or state is not None:
             raise RequestError("A RunAgentInput has its own thread id, state and resume.")
-        try:
-            request = parse_run_input(parse_json(to_json(body)), self.limits)
-        except ValueError as error:
-            raise RequestError(f"The prompt or state is not JSON: {error}") from error
-        return await self.submit(
-            RunRequest(request, self.resolve_agent(agent_id), identity_of(user))
+        identity = identity_of(user)
+        request = RunRequest(
+            parse_run_input(as_json("The prompt or state", body), self.limits),
+            self.resolve_agent(agent_id),
+            identity,
+            history=history if isinstance(prompt, RunAgentInput) else "current",
+            plain_caller=not (identity and identity.claims),
         )
+        return await self.submit(request)
 
     async def submit(self, request: RunRequest) -> RunHandle:
         """`start`, for a server that has the input from `parse_run_input`."""
-        return await self._supervisor.start(self.agents[request.agent_id], request)
+        return await self._dispatcher.start(request)
 
     async def connect(
-        self, thread_id: str, *, user: User = None, last_event_id: str | None = None
+        self,
+        thread_id: str,
+        *,
+        user: User | Caller = None,
+        last_event_id: str | None = None,
+        follow: bool = False,
     ) -> Subscription:
-        """The thread's replay and its live run, or the rest of a run after an SSE id."""
+        """The thread's replay and its live and queued runs, or the rest of a run after an SSE id.
+
+        With `follow` the stream stays open, and carries later runs, posts and state edits.
+        """
+        caller = user if isinstance(user, Caller) else Caller(identity_of(user))
         after = None if last_event_id is None else Position.parse(last_event_id)
-        key = ThreadKey(_owner(user), check_id("threadId", thread_id))
-        return await self._supervisor.connect(key, after)
+        key = ThreadKey(_owner(caller.identity), check_id("threadId", thread_id))
+        return await self._readers.connect(key, caller, after, follow=follow)
 
     async def stop(self, thread_id: str, *, run_id: str | None = None, user: User = None) -> bool:
-        """Stop the thread's live run, if it is `run_id` or none is named, on any process."""
+        """Stop the thread's live and queued runs, if `run_id` is one of them or none is named."""
         key = ThreadKey(_owner(user), check_id("threadId", thread_id))
-        return await self._supervisor.stop(key, run_id)
+        return await self._dispatcher.stop(key, run_id)
 
     def threads(self, user: User = None) -> Threads:
-        return Threads(self._supervisor, self._store, _owner(user))
+        return Threads(self._dispatcher, self._readers, _owner(user))
 
     async def keep_readers_alive(self) -> None:
         """Run by a server, until cancelled: fills silences with comments, for proxies."""
-        await self._supervisor.keep_readers_alive()
+        await self._readers.keep_alive()
 
     async def shut_down(self, grace: float) -> None:
-        """Refuse new runs, give live ones `grace` seconds, then end the rest."""
+        """Refuse new runs, give live ones `grace` seconds, then hand over or end the rest."""
         await self._supervisor.shut_down(grace)
 
 
@@ -150,28 +177,45 @@ async def open_runtime(
     limits: Limits = DEFAULT_LIMITS,
     retention: timedelta | None = None,
     grace: float = 5,
+    when_busy: WhenBusy = "queue",
+    restore_identity: RestoreIdentity | None = None,
 ) -> AsyncIterator[Runtime]:
     """Run agents in this program. On leaving, live runs get `grace` seconds to finish.
 
-    With `retention`, threads that have been idle for that long are deleted.
+    With `retention`, threads that have been idle for that long are deleted. `when_busy` says what
+    becomes of a message that is sent during a run. `restore_identity` gives a user's identity for
+    a run that goes on with nobody there.
     """
     named = named_agents(agents)
     if retention is not None and not (isinstance(retention, timedelta) and retention > timedelta()):
         raise ConfigurationError("retention: give a positive timedelta, or None to keep threads.")
+    if when_busy not in get_args(WhenBusy):
+        raise ConfigurationError("when_busy: must be queue, steer or refuse.")
+    if restore_identity is not None:
+        require_async("restore_identity hook", restore_identity)
+    is_durable = not (isinstance(store, str) and store.lower() == "memory")
     closing = trio.Event()
 
     async def serve(task_status: trio.TaskStatus[Runtime]) -> None:
         # Shielded: when the program is cancelled, its runs must still be ended and stored.
         with trio.CancelScope(shield=True):
-            async with open_store(store) as opened, trio.open_nursery() as nursery:
-                supervisor = Supervisor(nursery, opened, limits)
+            async with (
+                open_store(store, lease_seconds=limits.lease_seconds) as opened,
+                trio.open_nursery() as nursery,
+            ):
+                journals = Journals(opened)
+                supervisor = Supervisor(nursery, named, journals, limits, is_durable=is_durable)
+                attendant = Attendant(supervisor, restore_identity)
+                if is_durable:
+                    nursery.start_soon(attendant.sweep)
                 for opener in resources_of(named.values()):
-                    supervisor.resources.open_soon(opener)
+                    supervisor.around.resources.open_soon(opener)
                 if retention is not None:
                     nursery.start_soon(_expire_threads, opened, retention)
-                task_status.started(Runtime(named, supervisor, opened, limits))
+                task_status.started(Runtime(supervisor, attendant, when_busy))
                 await closing.wait()
                 await supervisor.shut_down(0)
+                await supervisor.around.resources.close()
                 nursery.cancel_scope.cancel()
 
     with unwrapped():

@@ -1,200 +1,198 @@
 """Starts run actors, finds them again, and keeps one's failure away from the others."""
 
 import logging
-import math
+import time
 from collections import Counter
-from dataclasses import dataclass
-from weakref import WeakSet
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import trio
 
-from ..errors import RequestError, RunError, StoreError
-from ..journal.replay import replay
+from ..errors import RequestError, shutting_down
+from ..journal.joining import Beginning, Joining
+from ..journal.records import RunStart
 from ..limits import Limits
-from ..protocol import Reply
-from ..stores import LEASE_SECONDS, MemoryStore, Store, ThreadKey
+from ..loops import Home
+from ..protocol import make_patch
+from ..protocol.json import copy_json
+from ..stores import ThreadKey
 from ..turn import Pipeline, Turn
-from .archive import Archive
-from .ending import Ending
-from .feed import Feed, Position, Subscription
+from ..turn.contract import profile_of
+from .claim import Claim
+from .ending import Ending, Outcome
+from .feed import Feed
+from .inbox import Inbox
+from .journals import Journals
 from .request import RunRequest
 from .resources import Resources
-from .run import RunActor
+from .run import RunActor, Surroundings
 
 logger = logging.getLogger("agui_trio")
 
-
-@dataclass(frozen=True, slots=True)
-class Statistics:
-    """Of this process."""
-
-    live_runs: int
-    readers: int
+_THREADS_PER_USER = 40
 
 
-class RunHandle:
-    """A way to reach a run. Dropping it does not end the run."""
+class Launched(NamedTuple):
+    """All that a handle gets of an actor."""
 
-    def __init__(self, actor: RunActor, supervisor: "Supervisor") -> None:
-        self.thread_id = actor.request.input.thread_id
-        self.run_id = actor.request.input.run_id
-        self._actor = actor
-        self._outcome = actor.outcome
-        self._supervisor = supervisor
-
-    def subscribe(self, *, backpressure: bool = False) -> Subscription:
-        """The run's events from its first on. With `backpressure` the run waits for this reader."""
-        return self._supervisor.subscribe(self._actor.feed, backpressure=backpressure)
-
-    def stop_nowait(self) -> bool:
-        """Returns whether this is what ends the run."""
-        return self._actor.stop()
-
-    async def stop(self) -> bool:
-        """`stop_nowait`, then wait until the run has ended and its thread is free."""
-        stopped = self.stop_nowait()
-        await self._actor.over.wait()
-        return stopped
-
-    async def wait(self) -> Reply:
-        """What the run came to. Raises `RunError` if it failed."""
-        await self._actor.over.wait()
-        reply = self._actor.reply()
-        if failure := self._outcome.error:
-            error = RunError(failure.message, code=failure.code)
-            error.reply = reply
-            raise error from failure.__cause__ or failure
-        return reply
+    inbox: Inbox
+    feed: Feed
+    outcome: Outcome
 
 
 class Supervisor:
-    def __init__(self, nursery: trio.Nursery, store: Store, limits: Limits) -> None:
-        self.archive = Archive(store, nursery)
-        self.resources = Resources(nursery)
+    """`is_durable` says whether another process could go on with a run from the store."""
+
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        agents: Mapping[str, Pipeline],
+        journals: Journals,
+        limits: Limits,
+        *,
+        is_durable: bool,
+    ) -> None:
+        self.nursery = nursery
+        self.agents = agents
+        self.journals = journals
+        self.limits = limits
         self.accepting = True
-        self._nursery = nursery
-        self._store = store
-        self._limits = limits
-        self._actors: set[RunActor] = set()  # those that are still opening too
-        self._by_thread: dict[ThreadKey, RunActor] = {}
-        self._runs_by_owner = Counter[str]()
-        self._feeds = WeakSet[Feed]()
+        self.around = Surroundings(limits, Resources(nursery), self._threads_of, Home())
+        self.live: dict[ThreadKey, RunActor] = {}
+        self.actors: set[RunActor] = set()
+        self._is_durable = is_durable
+        self._places = Counter[str]()
+        self._total = 0
+        self._place_freed = trio.lowlevel.ParkingLot()
+        self._limiters = WeakValueDictionary[str, trio.CapacityLimiter]()
 
-    def statistics(self) -> Statistics:
-        return Statistics(len(self._actors), sum(len(feed.readers) for feed in self._feeds))
+    @property
+    def runs(self) -> int:
+        """Those that are still opening, or are queued from here, too."""
+        return self._total
 
-    async def keep_readers_alive(self) -> None:
-        """One task for all streams, since a timer for each read would cost more than the read."""
-        while True:
-            await trio.sleep(self._limits.keep_alive_seconds / 2)
-            self._nudge_readers()
-
-    def _nudge_readers(self) -> None:
-        for feed in self._feeds:
-            feed.nudge_if_silent()
-
-    async def start(self, pipeline: Pipeline, request: RunRequest) -> RunHandle:
-        """A run that its sender left, and that nobody reads, gives way to the next of its kind."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        live = self._by_thread.get(request.key) if request.stops_by_leaving else None
-        if live and live.request.stops_by_leaving and not live.feed.readers:
-            await RunHandle(live, self).stop()
-        self._admit(request.key.owner)
-        store: Store = self._store
-        archive = self.archive
-        if request.ephemeral:
-            store = MemoryStore()
-            archive = Archive(store, self._nursery)
-        actor = RunActor(request, store, archive, self.resources, self._limits)
-        self._actors.add(actor)
-        self._runs_by_owner[request.key.owner] += 1
-        try:
-            # Once the thread is claimed the run must happen, even if its caller has left.
-            with trio.CancelScope(shield=True):
-                turn = await actor.open()
-        except BaseException:
-            self._retire(actor)
-            raise
-        if not request.ephemeral:
-            self._by_thread[request.key] = actor
-        self._nursery.start_soon(self._supervise, actor, pipeline, turn)
-        return RunHandle(actor, self)
-
-    def subscribe(
-        self, feed: Feed, position: int = 0, *, preamble: bytes = b"", backpressure: bool = False
-    ) -> Subscription:
-        if len(feed.readers) >= self._limits.readers_per_run:
-            message = f"This run has its limit of {self._limits.readers_per_run} readers."
-            raise RequestError(message, status=429, code="TOO_MANY_READERS", retry_after=5)
-        self._feeds.add(feed)
-        return Subscription(feed, position, preamble=preamble, backpressure=backpressure)
-
-    async def connect(self, key: ThreadKey, after: Position | None = None) -> Subscription:
-        """The thread's replay and then its live run, or the rest of a run `after` a position."""
-        actor = self._by_thread.get(key)
-        if actor and (after is None or after.run == actor.feed.run_number):
-            feed = actor.feed
-        else:
-            thread, log = await self.archive.read(key)
-            if after is None and not (thread.running and log.live_run_id):
-                shown = thread.shown
-                events = replay(key.thread_id, shown.messages, shown.state, shown.interrupts)
-                return Subscription.of(events if thread.runs else ())
-            feed = await self.archive.feed(key, log.end.epoch, after.run if after else thread.runs)
-        if after is None:
-            return self.subscribe(feed, preamble=feed.replay_frames)
-        return self.subscribe(feed, after.events)
-
-    async def stop(self, key: ThreadKey, run_id: str | None = None) -> bool:
-        """Returns once the thread is free of that run, with whether there was one to stop."""
-        actor = self._by_thread.get(key)
-        if actor and run_id in (None, actor.request.input.run_id):
-            return await RunHandle(actor, self).stop()
-        asked = await self._store.request_stop(key, run_id)
-        if asked is None:
-            return False
-        with trio.move_on_after(2 * LEASE_SECONDS):
-            log = await self._store.read(key, self.archive.cached(key).end)
-            while log.live_run_id == asked:
-                await self._store.wait(key, log)
-                log = await self._store.read(key, log.end)
-            return True
-        raise StoreError("The process that has this run did not confirm the stop.")
-
-    async def shut_down(self, grace: float) -> None:
-        """Refuse new runs, give live ones `grace` seconds, then end the rest."""
-        self.accepting = False
-        for seconds in (grace, math.inf):
-            with trio.move_on_after(seconds):
-                while self._actors:
-                    await next(iter(self._actors)).over.wait()
-            for actor in self._actors:
-                actor.interrupt(Ending.shutdown())
-
-    def _admit(self, owner: str) -> None:
-        limits = self._limits
+    @contextmanager
+    def admitting(self, owner: str) -> Iterator[None]:
+        """Holds a place among the runs, or raises `RequestError` if there is none."""
+        limits = self.limits
         if not self.accepting:
-            message = "The server is shutting down."
-            raise RequestError(message, status=503, code="SHUTTING_DOWN", retry_after=1)
-        if len(self._actors) >= limits.runs:
+            raise shutting_down()
+        if self._total >= limits.runs:
             message = f"The server has its limit of {limits.runs} live runs."
             raise RequestError(message, status=503, code="TOO_MANY_RUNS", retry_after=1)
-        if owner and self._runs_by_owner[owner] >= limits.runs_per_user:
+        if owner and self._places[owner] >= limits.runs_per_user:
             message = f"You have your limit of {limits.runs_per_user} live runs."
             raise RequestError(message, status=429, code="TOO_MANY_RUNS", retry_after=1)
-
-    async def _supervise(self, actor: RunActor, pipeline: Pipeline, turn: Turn) -> None:
+        self.take_place(owner)
         try:
-            await actor.run(pipeline, turn, on_ended=lambda: self._retire(actor))
+            yield
+        finally:
+            self.free_place(owner)
+
+    def take_place(self, owner: str) -> None:
+        self._places[owner] += 1
+        self._total += 1
+
+    def free_place(self, owner: str) -> None:
+        self._total -= 1
+        self._places[owner] -= 1
+        if not self._places[owner]:
+            del self._places[owner]
+        self._place_freed.unpark_all()
+
+    async def join(
+        self, claim: Claim, request: RunRequest, digest: str, *, queued: bool = False
+    ) -> Beginning:
+        """How the request joins the claimed thread. Raises `RunError` if it is refused."""
+        sent, journal = request.input, claim.journal
+        joining = Joining(journal, sent, request.history, queued=queued)
+        past = await self.journals.past(claim.key, joining.fork, joining.sightings)
+        if not queued:
+            held = (past.branch or journal.branch).history.count
+            self.limits.check_count("messages", held + len(joining.new_messages))
+        continuable = self._is_durable and profile_of(self.agents.get(request.agent_id)).continuable
+        start = RunStart(
+            sent.run_id,
+            request.agent_id,
+            digest,
+            sent.protocol_version,
+            continuable and not request.ephemeral,
+            request.plain_caller,
+        )
+        beginning = joining.begin(past, start, time.time())
+        if start.continuable:
+            beginning.opening.offer = make_patch(journal.offer, _offer_of(request))
+        return beginning
+
+    async def launch(
+        self, claim: Claim, request: RunRequest, beginning: Beginning, ending: Ending | None = None
+    ) -> Launched:
+        """Begin a run, which takes the claim over. With an `ending` its agent is not called."""
+        actor = RunActor(request, claim, beginning, self.around)
+        if ending is None and claim.letters and claim.is_stopped(request.input.run_id):
+            ending = Ending(stopped=True)
+        if ending is None and not beginning.is_idle:
+            await actor.store_opening()
+            pipeline = self.agents[request.agent_id]
+        else:  # stored whole or not at all, so that no process takes it for one to go on with
+            claim.inbox.signal(ending or Ending())
+            pipeline = _nothing
+        self.take_place(claim.key.owner)
+        self.actors.add(actor)
+        if not request.ephemeral:
+            self.live[claim.key] = actor
+        self.nursery.start_soon(self._supervise, actor, pipeline)
+        launched = Launched(claim.inbox, actor.feed, actor.outcome)
+        if pipeline is _nothing:
+            await launched.outcome.over.wait()
+        return launched
+
+    async def shut_down(self, grace: float) -> None:
+        """Refuse new runs, give live ones `grace` seconds, then hand over or end the rest."""
+        self.accepting = False
+        await self._wait_for_actors(grace / 2)
+        self.around.is_winding_down = True
+        await self._wait_for_actors(grace / 2)
+        self.journals.close()
+        while self._total:
+            for actor in self.actors:
+                actor.claim.inbox.signal(replace(Ending.shutdown(), hands_over=True))
+            with trio.move_on_after(0.05):  # one that is still opening has yet to be told
+                await self._place_freed.park()
+
+    async def _wait_for_actors(self, seconds: float) -> None:
+        with trio.move_on_after(seconds):
+            while self._total:
+                await self._place_freed.park()
+
+    async def _supervise(self, actor: RunActor, pipeline: Pipeline) -> None:
+        try:
+            await actor.run(pipeline, on_ended=lambda: self._retire(actor))
         except Exception:
             logger.exception("A run actor crashed")
 
     def _retire(self, actor: RunActor) -> None:
-        key = actor.request.key
-        self._actors.discard(actor)
-        self._runs_by_owner[key.owner] -= 1
-        if not self._runs_by_owner[key.owner]:
-            del self._runs_by_owner[key.owner]
-        if self._by_thread.get(key) is actor:
-            del self._by_thread[key]
-        actor.over.set()
+        key = actor.claim.key
+        self.actors.discard(actor)
+        if self.live.get(key) is actor:
+            del self.live[key]
+        self.free_place(key.owner)
+        actor.outcome.over.set()
+
+    def _threads_of(self, owner: str) -> trio.CapacityLimiter:
+        """Each user has their own, apart from trio's default, which name look-ups need."""
+        return self._limiters.setdefault(owner, trio.CapacityLimiter(_THREADS_PER_USER))
+
+
+async def _nothing(turn: Turn) -> None:
+    pass
+
+
+def _offer_of(request: RunRequest) -> dict[str, Any]:
+    sent = request.input
+    tools = [[tool.name, tool.description, tool.parameters] for tool in sent.tools or ()]
+    context = [[entry.description, entry.value] for entry in sent.context or ()]
+    return {"tools": copy_json(tools), "context": context} if tools or context else {}

@@ -1,15 +1,25 @@
-"""One user's threads: list, read, rename, archive, delete."""
+"""One user's threads: list, read, add to, rename, archive, delete."""
 
+import builtins
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from ag_ui.core import Event, Message
+from ag_ui.core import ContentPart, Event, Message, StateDeltaEvent
 
-from ..errors import RequestError
+from ..errors import RequestError, StoreError
+from ..journal.branch import Branch
+from ..journal.journal import Journal
+from ..journal.records import Posted
+from ..journal.summaries import BranchSummary, RunSummary, branch_summaries, run_summaries
+from ..protocol import calls_of, new_id, parse_run_input
 from ..protocol.events import EVENT
-from ..protocol.json import copy_json
+from ..protocol.json import as_json, copy_json, validated
 from ..protocol.request import check_id
-from ..stores import Store, ThreadInfo, ThreadKey, ThreadPage
-from .supervisor import Supervisor
+from ..stores import ThreadInfo, ThreadKey, ThreadPage
+from .dispatcher import Dispatcher
+from .letters import EditState
+from .readers import Readers
 
 MAX_PAGE = 200
 MAX_NAME_LENGTH = 500
@@ -18,26 +28,51 @@ MAX_NAME_LENGTH = 500
 class Threads:
     """Another user's thread is not found here, exactly like one that does not exist."""
 
-    def __init__(self, supervisor: Supervisor, store: Store, owner: str) -> None:
-        self._supervisor = supervisor
-        self._store = store
+    def __init__(self, dispatcher: Dispatcher, readers: Readers, owner: str) -> None:
+        self._dispatcher = dispatcher
+        self._feeds = readers.feeds
+        self._supervisor = readers.supervisor
+        self._journals = readers.supervisor.journals
+        self._store = self._journals.store
         self._owner = owner
 
-    async def messages(self, thread_id: str) -> list[Message]:
-        thread, _ = await self._supervisor.archive.read(self._key(thread_id))
-        return thread.shown.messages
+    # Reading
 
-    async def state(self, thread_id: str) -> Any:
-        thread, _ = await self._supervisor.archive.read(self._key(thread_id))
-        return copy_json(thread.shown.state)
+    async def messages(
+        self,
+        thread_id: str,
+        *,
+        branch: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> builtins.list[Message]:
+        """A branch's messages, oldest first: the last `limit` of those `before` the one named."""
+        messages = (await self._branch(thread_id, branch)).shown.messages
+        if before is not None:
+            ids = [message.id for message in messages]
+            if before not in ids:
+                raise RequestError("cursor: this branch has no such message")
+            messages = messages[: ids.index(before)]
+        return messages if limit is None else messages[-_checked_limit(limit) :]
 
-    async def events(self, thread_id: str) -> list[Event]:
-        """All that the thread's runs sent, superseded ones too."""
+    async def state(self, thread_id: str, *, branch: str | None = None) -> Any:
+        return copy_json((await self._branch(thread_id, branch)).shown.state)
+
+    async def branches(self, thread_id: str) -> builtins.list[BranchSummary]:
+        """Oldest first."""
+        return branch_summaries((await self._journal(thread_id)).tree)
+
+    async def runs(self, thread_id: str) -> builtins.list[RunSummary]:
+        """Those of every branch, oldest first."""
+        return run_summaries((await self._journal(thread_id)).tree)
+
+    async def events(self, thread_id: str) -> builtins.list[Event]:
+        """All that the thread's runs sent, on every branch."""
         return list(map(EVENT.validate_json, await self.encoded_events(thread_id)))
 
-    async def encoded_events(self, thread_id: str) -> list[bytes]:
+    async def encoded_events(self, thread_id: str) -> builtins.list[bytes]:
         """`events` as JSON, for a server: a model for every token would hold up its other work."""
-        return await self._supervisor.archive.events(self._key(thread_id))
+        return await self._feeds.events(self._key(thread_id))
 
     async def list(
         self,
@@ -48,23 +83,65 @@ class Threads:
         cursor: str | None = None,
     ) -> ThreadPage:
         """Last updated first. A page holds at most `MAX_PAGE` threads."""
-        if limit < 1:
-            raise RequestError("limit: must be at least 1")
         return await self._store.list_threads(
             self._owner,
             agent_id=agent_id,
             include_archived=include_archived,
-            limit=min(limit, MAX_PAGE),
+            limit=min(_checked_limit(limit), MAX_PAGE),
             cursor=cursor,
         )
 
+    # Changing
+
+    async def post(
+        self,
+        thread_id: str,
+        message: str | Sequence[ContentPart] | Message | Mapping[str, Any],
+        *,
+        role: str = "assistant",
+        agent_id: str | None = None,
+    ) -> Message:
+        """Add a message to the current branch without calling a model, during a run too.
+
+        It is content, said in that `role`, or a whole message. One whose id the thread holds is not
+        added again. `agent_id` is whom a new thread is listed under.
+        """
+        given = as_json("message", message)
+        fields = given if isinstance(given, dict) else {"content": given}
+        body = {"threadId": thread_id, "runId": "-"}
+        body |= {"messages": [{"id": new_id(), "role": role} | fields]}
+        (posted,) = parse_run_input(body, self._supervisor.limits).messages
+        if posted.role == "tool" or calls_of(posted) or posted.subagent_run_id:
+            raise RequestError("message: tool calls, results and sub-agents' belong to a run")
+        await self._dispatcher.deliver(self._key(thread_id), Posted([posted]), self._agent(agent_id))
+        return posted
+
+    async def edit_state(
+        self, thread_id: str, delta: Sequence[Mapping[str, Any]], *, agent_id: str | None = None
+    ) -> None:
+        """Apply a JSON Patch to the current branch's state, during a run too."""
+        operations = as_json("delta", delta)
+        self._supervisor.limits.check_count("delta", len(operations) if operations else 0)
+        validated(StateDeltaEvent, {"delta": operations})
+        await self._dispatcher.deliver(
+            self._key(thread_id), EditState(operations), self._agent(agent_id)
+        )
+
     async def update(
-        self, thread_id: str, *, name: str | None = None, archived: bool | None = None
+        self,
+        thread_id: str,
+        *,
+        name: str | None = None,
+        archived: bool | None = None,
+        branch: str | None = None,
     ) -> ThreadInfo:
-        """Rename, archive or unarchive."""
+        """Rename, archive or unarchive it, or make one of its branches the current one."""
         if name is not None and len(name) > MAX_NAME_LENGTH:
             raise RequestError(f"name: must have at most {MAX_NAME_LENGTH} characters")
-        info = await self._store.update(self._key(thread_id), name=name, archived=archived)
+        key = self._key(thread_id)
+        if branch is not None:
+            await self._dispatcher.switch(key, _number(await self._journal(thread_id), branch))
+        info = await self._store.update(key, name=name, archived=archived)
         if info is None:
             raise unknown_thread()
         return info
@@ -72,9 +149,11 @@ class Threads:
     async def delete(self, thread_id: str) -> bool:
         """Stop its live run and remove its data. Returns whether there was such a thread."""
         key = self._key(thread_id)
-        await self._supervisor.stop(key)
+        if key in self._supervisor.live or (await self._store.read(key)).live_run_id is not None:
+            with suppress(StoreError):  # a full store cannot take the ending, and needs the room
+                await self._dispatcher.stop(key)
         existed = await self._store.delete(key)
-        self._supervisor.archive.forget(key)
+        self._journals.forget(key)
         return existed
 
     async def clear(self) -> None:
@@ -86,6 +165,34 @@ class Threads:
     def _key(self, thread_id: str) -> ThreadKey:
         return ThreadKey(self._owner, check_id("threadId", thread_id))
 
+    def _agent(self, agent_id: str | None) -> str:
+        agents = self._supervisor.agents
+        return agent_id or ("default" if "default" in agents else next(iter(agents)))
+
+    async def _journal(self, thread_id: str) -> Journal:
+        return (await self._journals.read(self._key(thread_id)))[0]
+
+    async def _branch(self, thread_id: str, branch: str | None) -> Branch:
+        journal = await self._journal(thread_id)
+        tree = journal.tree
+        if branch is not None and (number := _number(journal, branch)) != tree.branch:
+            end = tree.end_of(tree.tips[number])
+            journal = await self._journals.as_of(self._key(thread_id), end)
+        return journal.branch
+
 
 def unknown_thread() -> RequestError:
     return RequestError("There is no such thread.", status=404, code="UNKNOWN_THREAD")
+
+
+def _number(journal: Journal, branch: str) -> int:
+    for number in journal.tree.tips:
+        if str(number) == branch:
+            return number
+    raise RequestError("This thread has no such branch.", status=404, code="UNKNOWN_BRANCH")
+
+
+def _checked_limit(limit: int) -> int:
+    if limit < 1:
+        raise RequestError("limit: must be at least 1")
+    return limit

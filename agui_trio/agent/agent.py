@@ -1,5 +1,6 @@
 """An agent: a terminal, with the layers that make it a whole turn."""
 
+import copy
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
@@ -11,7 +12,7 @@ from ..protocol import Reply
 from ..tools import Tool, ToolMiddleware, Toolset
 from ..tools.function import by_name
 from ..turn import Middleware, Pipeline, Turn
-from ..turn.contract import Profile, require_async, resources_of
+from ..turn.contract import Profile, profile_of, require_async, resources_of
 from .model_view import model_view
 from .subagent import SubAgent
 from .tool_loop import ToolLoop
@@ -44,6 +45,7 @@ class Agent:
             description,
             resources_of([terminal, *entries, *layers]),
             a2ui="on" if is_listed else "auto" if a2ui else "off",
+            continuable=not profile_of(terminal).acts_alone,
         )
         if self.profile.a2ui == "auto":
             layers.insert(0, A2UI().when_announced)  # outermost, so that every layer sees a click
@@ -66,6 +68,15 @@ class Agent:
             self._pipeline = _around(layer, self._pipeline)
 
     async def __call__(self, turn: Turn) -> None:
+        """Only the conversation carries over to whatever gets the turn next."""
+        own = copy.copy(turn)
+        try:
+            await self._equip(own)
+            await self._pipeline(own)
+        finally:
+            turn.messages = own.messages
+
+    async def _equip(self, turn: Turn) -> None:
         text = self._instructions(turn) if callable(self._instructions) else self._instructions
         if text := await text if inspect.isawaitable(text) else text:
             turn.instructions.append(text)
@@ -75,7 +86,6 @@ class Agent:
         turn.tools |= tools  # over any of the client's that have the same name
         turn.tool_middleware += self._tool_middleware
         turn.terminal = self._terminal
-        await self._pipeline(turn)
 
     def as_tool(self, name: str, description: str = "", **options: Any) -> Tool:
         """This agent as a tool that takes a `task`. The options are those of `SubAgent`."""

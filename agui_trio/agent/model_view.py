@@ -6,6 +6,7 @@ from functools import partial
 from ag_ui.core import Message, ToolMessage, UserMessage
 
 from ..protocol import calls_of
+from ..protocol.unanswered import NO_RESULT
 from ..turn import Middleware, Pipeline, Turn
 from .page_context import marked_as_data, with_page_context
 
@@ -60,8 +61,8 @@ def _missing_result(call_id: str) -> ToolMessage:
         id=f"{call_id}-missing",
         tool_call_id=call_id,
         content=_NO_RESULT,
-        error="NO_RESULT",
-        metadata={"error": "NO_RESULT"},
+        error=NO_RESULT,
+        metadata={"error": NO_RESULT},
     )
 
 

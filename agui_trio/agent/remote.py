@@ -15,6 +15,7 @@ from ag_ui.core import (
     SystemMessage,
     ToolCallResultEvent,
     ToolMessage,
+    UserMessage,
 )
 from ag_ui.core import EventType as T
 
@@ -24,14 +25,18 @@ from ..client.reader import Reader, run_body
 from ..client.sse import HttpTransport
 from ..client.transport import Endpoint
 from ..errors import AguiError, ConfigurationError, RequestError, RunError
+from ..journal.memos import Memo
 from ..outbound import open_sender, raw_headers, sender_for
 from ..protocol import calls_of, new_id
 from ..protocol.events import DeltaEvent
 from ..turn import Paused, Profile, Turn
+from .page_context import marked_as_data
 
 _STOP_SECONDS = 0.8  # the runtime gives a cancelled pipeline one second
 _INSTRUCTIONS_ID = "runtime-instructions"
 _NOT_ABOUT_THE_BODY = (401, 403, 429, 502, 503, 504)
+_OWED = Memo("remote_interrupts", list[str])
+_THREAD_IDS = Memo("remote_thread", str)
 _UNTAGGED = {"subagent_run_id": None}
 
 
@@ -59,7 +64,7 @@ class RemoteAgent:
         if isinstance(forward_headers, str):
             raise ConfigurationError("forward_headers is a list of names, not a string.")
         raw_headers(headers or {})  # a wrong one should stop start-up, not each run
-        self.profile = Profile(description, () if http_client else (open_sender,))
+        self.profile = Profile(description, () if http_client else (open_sender,), acts_alone=True)
         self._headers = {name.lower(): value for name, value in (headers or {}).items()}
         self._user_header = user_header and user_header.lower()
         self._forwarded = {name.lower() for name in forward_headers} - {self._user_header}
@@ -122,11 +127,11 @@ class _Relay:
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        history = turn.history
-        self._calls = {call.id: call.function for m in history for call in calls_of(m)}
-        self._results = {m.tool_call_id: m.content for m in history if m.role == "tool"}
+        self._held = turn.run.recorder.branch.history
+        self._calls = {call.id: call.function for m in turn.history for call in calls_of(m)}
+        self._changed: set[str] = set()
         self._has_no_state = turn.state is None
-        self._owed_key = f"remote_interrupts:{turn.subagent_run_id or ''}"
+        self._key = turn.subagent_run_id or ""
         self.answers = {
             interrupt_id: answer.payload if answer.status == "resolved" else CANCEL
             for interrupt_id, answer in turn.answers.items()
@@ -139,7 +144,9 @@ class _Relay:
         self._offered: dict[str, ToolMessage] = {
             message.tool_call_id: message
             for message in turn.input.messages
-            if message.role == "tool" and message.tool_call_id in paused - self._results.keys()
+            if message.role == "tool"
+            and message.tool_call_id in paused
+            and not self._held.result(message.tool_call_id)
         }
 
     def request(self) -> dict[str, Any]:
@@ -156,8 +163,8 @@ class _Relay:
 
     def owe(self, interrupt_ids: Iterable[str]) -> None:
         """Keep with the thread which interrupts the remote may still be waiting on."""
-        if (owed := list(interrupt_ids)) != self._turn.notes.get(self._owed_key, []):
-            self._turn.note(self._owed_key, owed)
+        if (owed := list(interrupt_ids)) != self._turn.memo(_OWED).get(self._key, []):
+            self._turn.keep(_OWED, self._key, owed)
 
     async def pass_on(self, event: Event) -> None:
         turn = self._turn
@@ -174,7 +181,8 @@ class _Relay:
                 return None
             case T.TOOL_CALL_RESULT:
                 self._offered.pop(event.tool_call_id, None)
-                if self._results.get(event.tool_call_id) == event.content:
+                held = self._held.result(event.tool_call_id)
+                if held and held.content == event.content and held.tool_call_id not in self._changed:
                     return None
             case T.STATE_SNAPSHOT | T.STATE_DELTA if self._has_no_state:
                 self._has_no_state = False
@@ -192,10 +200,9 @@ class _Relay:
     async def finish(self, ending: RunFinishedEvent) -> None:
         turn = self._turn
         interrupts = getattr(ending.outcome, "interrupts", ())
-        settled = {message.tool_call_id for message in turn.history if message.role == "tool"}
-        settled.update(interrupt.tool_call_id for interrupt in interrupts)
+        waiting = {interrupt.tool_call_id for interrupt in interrupts}
         for call_id, result in self._offered.items():
-            if call_id not in settled:  # the remote went on with the client's result
+            if call_id not in waiting and not self._held.result(call_id):  # the remote took it
                 await turn.emit(
                     ToolCallResultEvent(
                         message_id=result.id, tool_call_id=call_id, content=result.content
@@ -211,16 +218,16 @@ class _Relay:
 
     def _resume(self) -> list[ResumeEntry]:
         """An answer that never got there is settled here, so it is cancelled there."""
-        answers = dict.fromkeys(self._turn.notes.get(self._owed_key, ()), CANCEL) | self.answers
+        answers = dict.fromkeys(self._turn.memo(_OWED).get(self._key, ()), CANCEL) | self.answers
         self.owe(answers)
         return [resume_entry(*answer) for answer in answers.items()]
 
     def _remote_thread_id(self) -> str:
         """Its own, since users may choose the same id, and a deleted thread must not come back."""
-        key = f"remote_thread:{self._turn.subagent_run_id or ''}"
-        if key not in self._turn.notes:
-            self._turn.note(key, new_id())
-        return str(self._turn.notes[key])
+        ids = self._turn.memo(_THREAD_IDS)
+        if self._key not in ids:
+            self._turn.keep(_THREAD_IDS, self._key, new_id())
+        return ids[self._key]
 
     def _messages(self) -> list[Message]:
         """A client's system and developer messages get no authority, here as anywhere."""
@@ -228,8 +235,12 @@ class _Relay:
         messages: list[Message] = []
         if instructions := "\n\n".join(turn.instructions):
             messages.append(SystemMessage(id=_INSTRUCTIONS_ID, content=instructions))
+        from_client = turn.run.recorder.journal.tree.from_client
         for message in turn.messages:
-            if message.role not in ("system", "developer"):
+            if message.role == "developer" and message.id not in from_client:
+                data = marked_as_data({"notice": message.content})
+                messages.append(UserMessage(id=message.id, content=data))
+            elif message.role not in ("system", "developer"):
                 own = message.subagent_run_id is None
                 messages.append(message if own else message.model_copy(update=_UNTAGGED))
                 messages += filter(None, (self._offered.get(call.id) for call in calls_of(message)))
@@ -246,6 +257,6 @@ class _Relay:
                 "",
                 known.arguments,
             ):
-                self._results.pop(call_id, None)
+                self._changed.add(call_id)
                 for held in events:
                     await self._turn.emit(held)

@@ -11,12 +11,14 @@ from ag_ui.core import (
 )
 
 from ..errors import AguiError, ToolError, sole_exception
+from ..journal.memos import Memo
 from ..protocol import last_text, new_id
 from ..tools import Tool
 from ..turn import Paused, Pipeline, Turn
-from ..turn.contract import profile_of, require_async
+from ..turn.contract import Profile, profile_of, require_async
 
-_NO_RESULT = "Error: the sub-agent ended before this call had a result."
+_ENDED = "the sub-agent ended"
+_CHILDREN = Memo("child", str)
 
 
 class SubAgent(Tool):
@@ -37,10 +39,11 @@ class SubAgent(Tool):
         **options: Any,
     ) -> None:
         require_async("agent", agent)
+        options.setdefault("repeatable", profile_of(agent).continuable)
         super().__init__(
             self._delegate, name=name, description=description, timeout=timeout, **options
         )
-        self.profile = profile_of(agent)
+        self.profile = Profile(resources=profile_of(agent).resources)
         self._agent = agent
         self._max_depth = max_depth
 
@@ -56,12 +59,8 @@ class SubAgent(Tool):
             message = f"Sub-agents may nest only {self._max_depth} deep. Do the task yourself."
             raise ToolError(message, code="SUBAGENT_DEPTH")
 
-        # A paused call runs again from its start, and must then find the same child.
-        pause_key = f"paused_subagent:{turn.call_id}:{self.name}"
-        if paused_id := turn.notes.get(pause_key):
-            turn.note(pause_key, None)
-        child_id = paused_id or new_id()
-        child = turn.child(child_id)
+        child_id = self._child_id(turn)
+        child = turn.fork_for_subagent(child_id)
         if not child.messages:
             child.remember(UserMessage(id=new_id(), content=task))
         await turn.emit(
@@ -78,22 +77,29 @@ class SubAgent(Tool):
         except BaseException as raised:
             cause = sole_exception(raised)
             if isinstance(cause, Paused):
-                turn.note(pause_key, child_id)
                 waiting = SubagentFinishedSuspendedOutcome(
                     interrupt_ids=[interrupt.id for interrupt in cause.interrupts]
                 )
-                await _end(child, SubagentFinishedEvent(subagent_run_id=child_id, outcome=waiting))
+                _end(turn, SubagentFinishedEvent(subagent_run_id=child_id, outcome=waiting), None)
                 raise
             error = self._failure(cause, turn)
             failed = SubagentErrorEvent(
                 subagent_run_id=child_id, message=error.message, code=error.code
             )
-            await _end(child, failed, _NO_RESULT)
+            _end(turn, failed, _ENDED)
             if isinstance(cause, Exception):
                 raise error from cause
             raise
-        await _end(child, SubagentFinishedEvent(subagent_run_id=child_id), _NO_RESULT)
+        _end(turn, SubagentFinishedEvent(subagent_run_id=child_id), _ENDED)
         return last_text(child.history, "assistant") or f"{self.name} finished without an answer."
+
+    def _child_id(self, turn: Turn) -> str:
+        """A call that starts again finds its child. One that is retried at once gets a new one."""
+        key = f"{turn.call_id}:{self.name}"
+        child_id = turn.memo(_CHILDREN).get(key)
+        if child_id is None or child_id in turn.run.recorder.order.subagents:
+            turn.keep(_CHILDREN, key, child_id := new_id())
+        return child_id
 
     def _failure(self, cause: BaseException, turn: Turn) -> ToolError:
         """What the client and the parent's model may know. The rest goes to the log."""
@@ -107,11 +113,7 @@ class SubAgent(Tool):
         return ToolError(f"The sub-agent {self.name} failed unexpectedly.", code="INTERNAL_ERROR")
 
 
-async def _end(
-    child: Turn, ending: SubagentFinishedEvent | SubagentErrorEvent, result: str | None = None
-) -> None:
-    """Works under cancellation too: a turn records its output before it waits for anything."""
-    try:
-        await child.abandon(result)
-    finally:
-        await child.emit(ending)
+def _end(turn: Turn, ending: SubagentFinishedEvent | SubagentErrorEvent, cause: str | None) -> None:
+    """Not through the turn, so that it works under cancellation too."""
+    turn.run.recorder.close_open(cause, ending.subagent_run_id)
+    turn.run.recorder.emit(ending)

@@ -1,106 +1,126 @@
-"""Runs one completion's server calls together, and pauses and resumes those that must wait."""
+"""Runs an agent's server calls together. Each is stored before it acts."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import outcome
 import trio
-from ag_ui.core import FunctionCall, Interrupt, ToolCall, ToolCallResultEvent
-from pydantic import BaseModel
+from ag_ui.core import FunctionCall, Interrupt, ToolCallResultEvent
 
 from ..errors import ProtocolError, ToolError
-from ..journal.resume import Answer
+from ..journal.records import CallPaused, LateResult, Progress
+from ..loops.threads import OnLate
 from ..protocol import new_id
+from ..protocol.unanswered import CRASHED
 from ..tools import Invocation, Tool, ToolHandler
 from ..tools.approval import APPROVAL_REASON, APPROVAL_SCHEMA, approval_question, require_yes
-from ..tools.results import Result, result_of, within_time_limit
+from ..tools.results import Result, result_from, result_of, within_time_limit
 from ..turn import Paused, Turn
-
-
-class _PausedCall(BaseModel):
-    """Kept in the notes, out of the client's reach. A resume runs this, not the history."""
-
-    call: ToolCall
-    waiting_for: list[str]
-    answers: list[Answer]
 
 
 class ToolBatch:
     def __init__(self, turn: Turn, max_result_characters: int) -> None:
         self._turn = turn
+        self._recorder = turn.run.recorder
         self._max_result_characters = max_result_characters
-        self._note_key = f"paused_calls:{turn.subagent_run_id or ''}"
         self._pauses: dict[str, Sequence[Interrupt]] = {}
 
-    async def run(self, calls: Sequence[ToolCall]) -> None:
-        """If any call has to wait, the others finish first, then the run pauses."""
-        await self._run([(call, []) for call in calls])
-
-    async def resume(self) -> None:
-        """Carry on with the calls whose interrupts this run answers."""
-        calls = []
-        for paused in map(_PausedCall.model_validate, self._turn.notes.get(self._note_key, ())):
-            answers = [self._turn.answers[i] for i in paused.waiting_for if i in self._turn.answers]
-            if answers:
-                own = [a for a in answers if a.interrupt.tool_call_id == paused.call.id]
-                calls.append((paused.call, paused.answers + own))
-        if calls:  # taken once: an outer layer that tries again must not run them again
-            self._turn.note(self._note_key, [])
-            await self._run(calls)
-
-    async def _run(self, calls: Sequence[tuple[ToolCall, list[Answer]]]) -> None:
+    async def run(self, calls: Mapping[str, Progress]) -> None:
+        """Take each call on from where it stands. If any has to wait, the others finish first."""
         try:
             async with trio.open_nursery() as nursery:
-                for call, answers in calls:
-                    nursery.start_soon(self._answer, call, answers)
+                for call_id, progress in calls.items():
+                    nursery.start_soon(self._answer, call_id, progress)
         except ExceptionGroup as failures:  # the run's own, such as a limit that every call meets
             raise failures.exceptions[0] from failures.exceptions[0].__cause__
-        paused = [
-            _PausedCall(
-                call=call, waiting_for=[i.id for i in self._pauses[call.id]], answers=answers
-            )
-            for call, answers in calls
-            if call.id in self._pauses
-        ]
-        if paused:
-            self._turn.note(self._note_key, [call.model_dump(mode="json") for call in paused])
-            raise Paused([i for waiting in paused for i in self._pauses[waiting.call.id]])
+        if self._pauses:
+            raise Paused([i for call_id in calls for i in self._pauses.get(call_id, ())])
+        await self._turn.run.commit()
 
-    async def _answer(self, call: ToolCall, answers: list[Answer]) -> None:
-        turn = self._turn.fork()
-        turn.call_id, turn.replies = call.id, list(answers)
+    async def _answer(self, call_id: str, progress: Progress) -> None:
+        call = self._recorder.branch.history.call(call_id)
+        tool = call and self._turn.tools.get(call.function.name)
+        if call is None or (progress.in_flight and not (isinstance(tool, Tool) and tool.repeatable)):
+            return self._recorder.give_up_on(call_id, CRASHED)
+        turn = self._turn.fork_for_call(call_id, progress.answers)
         interrupts: list[Interrupt] = []
 
         async def invoke() -> Any:
             try:
-                return await _invoke(call.function, turn)
+                return await self._invoke(call_id, call.function, progress, turn)
             except* Paused as pauses:
                 interrupts.extend(_interrupts(pauses))
             return None
 
         result = await result_of(call.function.name, invoke, turn.log, self._max_result_characters)
         if interrupts and not result.error_code:  # one of its tasks may fail while another pauses
-            self._pauses[call.id] = interrupts
+            self._pauses[call_id] = interrupts
+            self._recorder.keep(CallPaused(call_id))
         else:
-            await self._report(call.id, result)
-        await turn.end_message()
+            self._report(call_id, result)
+        return await turn.end_message()
 
-    async def _report(self, call_id: str, result: Result) -> None:
-        # Sent at once, so that a stop cannot lose the result of a call that has finished.
-        try:
-            await self._send(call_id, result)
-        except ProtocolError as error:
-            await self._send(call_id, Result(f"Error: {error.message}", error.code))
-
-    async def _send(self, call_id: str, result: Result) -> None:
-        await self._turn.emit(
-            ToolCallResultEvent(
-                message_id=new_id(),
-                tool_call_id=call_id,
-                content=result.content,
-                metadata={"error": result.error_code} if result.error_code else None,
+    async def _invoke(
+        self, call_id: str, function: FunctionCall, progress: Progress, turn: Turn
+    ) -> Any:
+        tool = turn.tools.get(function.name)
+        if not isinstance(tool, Tool):
+            raise ToolError(f"There is no tool called {function.name!r}.", code="UNKNOWN_TOOL")
+        arguments = tool.parse(function.arguments)
+        # Once asked, the answer decides, even if the test on the arguments would now pass.
+        question = approval_question(tool.name)
+        was_asked = any(answer.interrupt.message == question for answer in progress.answers)
+        if is_gated := was_asked or tool.needs_approval(arguments):
+            expires_in = tool.approval_expires_in
+            require_yes(
+                await turn.ask(
+                    question, APPROVAL_SCHEMA, reason=APPROVAL_REASON, expires_in=expires_in
+                )
             )
-        )
+        await turn.run.commit_call(call_id, approved=is_gated)
+        # A late result would pass none of the layers that may be there to keep it from someone.
+        is_screened = bool(turn.tool_middleware or self._recorder.handlers)
+        on_late = partial(self._report_late, call_id, tool.name, is_screened, turn.log)
+        handler: ToolHandler = partial(_run_tool, on_late)
+        for layer in reversed(turn.tool_middleware):
+            handler = partial(_wrapped, layer, handler)
+        return await handler(Invocation(tool, arguments, turn))
+
+    def _report(self, call_id: str, result: Result) -> None:
+        """Not through the turn, so that a stop cannot lose the result of a call that finished."""
+        try:
+            self._send(call_id, result)
+        except ProtocolError as error:
+            self._send(call_id, Result(f"Error: {error.message}", error.code))
+
+    def _send(self, call_id: str, result: Result) -> None:
+        if self._recorder.branch.history.result(call_id) is None:
+            self._recorder.emit(
+                ToolCallResultEvent(
+                    message_id=new_id(),
+                    tool_call_id=call_id,
+                    content=result.content,
+                    metadata={"error": result.error_code} if result.error_code else None,
+                    subagent_run_id=self._turn.subagent_run_id,
+                )
+            )
+
+    def _report_late(
+        self,
+        call_id: str,
+        name: str,
+        is_screened: bool,
+        log: logging.LoggerAdapter[logging.Logger],
+        ended: outcome.Outcome[Any],
+    ) -> None:
+        if isinstance(ended, outcome.Error) and not isinstance(ended.error, Exception):
+            return
+        content, code = result_from(name, ended, log, self._max_result_characters)
+        if is_screened:
+            content = f"Error: The tool {name} failed." if code else f"The tool {name} finished."
+        self._turn.run.report_late(LateResult(call_id, content, code))
 
 
 def _interrupts(raised: BaseException) -> list[Interrupt]:
@@ -110,29 +130,10 @@ def _interrupts(raised: BaseException) -> list[Interrupt]:
     return list(raised.interrupts) if isinstance(raised, Paused) else []
 
 
-async def _invoke(function: FunctionCall, turn: Turn) -> Any:
-    tool = turn.tools.get(function.name)
-    if not isinstance(tool, Tool):
-        raise ToolError(f"There is no tool called {function.name!r}.", code="UNKNOWN_TOOL")
-    arguments = tool.parse(function.arguments)
-    # Once asked, the answer decides, even if the test on the arguments would now pass.
-    question = approval_question(tool.name)
-    was_asked = any(reply.interrupt.message == question for reply in turn.replies)
-    if was_asked or tool.needs_approval(arguments):
-        answer = await turn.ask(
-            question, APPROVAL_SCHEMA, reason=APPROVAL_REASON, expires_in=tool.approval_expires_in
-        )
-        require_yes(answer)
-    handler: ToolHandler = _run_tool
-    for layer in reversed(turn.tool_middleware):
-        handler = partial(_wrapped, layer, handler)
-    return await handler(Invocation(tool, arguments, turn))
-
-
 async def _wrapped(layer: Any, call_next: ToolHandler, invocation: Invocation) -> Any:
     return await layer(invocation, call_next)
 
 
-async def _run_tool(invocation: Invocation) -> Any:
-    tool = invocation.tool
-    return await within_time_limit(tool, partial(tool.run, invocation.arguments, invocation.turn))
+async def _run_tool(on_late: OnLate, invocation: Invocation) -> Any:
+    tool, turn = invocation.tool, invocation.turn
+    return await within_time_limit(tool, partial(tool.run, invocation.arguments, turn, on_late))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ag_ui.core import Message
 
 from ..errors import RunError
+from ..journal.records import Progress, Step
 from ..protocol import calls_of
 from ..tools import Tool
 from ..tools.results import MAX_RESULT_CHARACTERS
@@ -36,22 +37,23 @@ class ToolLoop:
 
         history = turn.history
         steps, news = _steps_since_user_spoke(history), _News(turn, history)
-        if turn.answers:
-            await ToolBatch(turn, self.max_result_characters).resume()
-            turn.messages += news.from_tools()
-        while steps < self.max_steps:
+        # An answered pause, a crash and a handover all go on from here.
+        calls, is_last = turn.run.take_unfinished(turn.subagent_run_id)
+        step = turn
+        while True:
+            if calls:
+                await ToolBatch(step, self.max_result_characters).run(calls)
+            if not (is_last or turn.depth):
+                turn.run.take_steering()
+            turn.messages += news.from_others()
+            if is_last:
+                return None
+            if steps >= self.max_steps:
+                break
             step = turn.fork()
             said = await news.from_model(step, call_next)
-            answered = {message.tool_call_id for message in said if message.role == "tool"}
-            calls = [c for message in said for c in calls_of(message) if c.id not in answered]
-            # An unknown name is ours to answer, with an error.
-            ours = [c for c in calls if not _is_frontend(step, c.function.name)]
             turn.messages += said
-            if ours:
-                await ToolBatch(step, self.max_result_characters).run(ours)
-                turn.messages += news.from_tools()
-            if not ours or len(ours) < len(calls):
-                return None
+            calls, is_last = _take_step(step, said)
             steps += 1
             turn.tool_choice = "auto"  # a forced choice would otherwise repeat for ever
 
@@ -72,6 +74,8 @@ class _News:
     def __init__(self, turn: Turn, history: Sequence[Message]) -> None:
         self._turn = turn
         self._known = {message.id for message in history}
+        self._tree = turn.run.recorder.journal.tree
+        self._seen = self._tree.length
 
     async def from_model(self, step: Turn, call_next: Pipeline) -> list[Message]:
         """Make one model call, and return the messages that it added."""
@@ -79,14 +83,28 @@ class _News:
         await step.end_message()
         return self._take()
 
-    def from_tools(self) -> list[Message]:
-        """Results, and what tools `remember`. What they say would pass for the model's answer."""
+    def from_others(self) -> list[Message]:
+        """Results, and what was remembered or posted. A tool's words would pass for the model's."""
         return [m for m in self._take() if m.role not in ("assistant", "reasoning")]
 
     def _take(self) -> list[Message]:
+        if self._seen == self._tree.length:
+            return []
+        self._seen = self._tree.length
         new = [message for message in self._turn.history if message.id not in self._known]
         self._known.update(message.id for message in new)
         return new
+
+
+def _take_step(turn: Turn, said: Sequence[Message]) -> tuple[dict[str, Progress], bool]:
+    """Record a completion as whole. Returns the server's calls, and whether the loop ends there."""
+    recorder, owner = turn.run.recorder, turn.subagent_run_id
+    calls = recorder.branch.history.unanswered(said)
+    # An unknown name is ours to answer, with an error.
+    ours = [call.id for call in calls if not _is_frontend(turn, call.function.name)]
+    is_last = not ours or len(ours) < len(calls)
+    recorder.keep(Step(owner, ours, is_last))
+    return dict.fromkeys(ours, Progress(owner)), is_last
 
 
 def _is_frontend(turn: Turn, name: str) -> bool:

@@ -11,16 +11,17 @@ import trio
 from ag_ui.core import Interrupt, ResumeEntry, ToolCall, ToolMessage
 
 from ..errors import ToolError, unwrapped
+from ..loops import call_in_thread
 from ..protocol import new_id
-from ..protocol.reply import STOPPED_RESULT
+from ..protocol.unanswered import NO_RESULT, STOPPED, missing_result
 from ..tools import Tool
 from ..tools.approval import APPROVAL_REASON, approval_question, require_yes
-from ..tools.function import call_in_thread, parse_arguments
+from ..tools.function import parse_arguments
 from ..tools.results import Result, result_of, within_time_limit
 
 logger = logging.getLogger("agui_trio")
 
-_STOPPED = Result(STOPPED_RESULT, "NO_RESULT")
+_STOPPED = Result(missing_result(STOPPED, started=True), NO_RESULT)
 
 
 class _Cancel(Enum):

@@ -1,15 +1,17 @@
 """The one gate for a run's output: each event is checked, applied, logged and published here."""
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import get_args
 
 import orjson
-from ag_ui.core import Event, Interrupt, Message, MessagesSnapshotEvent, ToolCallResultEvent
+from ag_ui.core import Event, Message, MessagesSnapshotEvent, ToolCallResultEvent
 from ag_ui.core import EventType as T
 
 from ..errors import ProtocolError, RunError
 from ..limits import MAX_EVENT_BYTES
+from ..protocol import make_patch
 from ..protocol.chunks import ChunkExpander
 from ..protocol.events import (
     TERMINAL_TYPES,
@@ -22,9 +24,11 @@ from ..protocol.events import (
 )
 from ..protocol.order import Item, OrderChecker, item_of
 from ..protocol.patch import PatchError
+from ..protocol.unanswered import NO_RESULT, missing_result
+from .branch import CUT_SHORT, splice_to
 from .handlers import Handler, SubagentHandler, handled, inform
-from .replay import snapshot
-from .thread import Thread, deltas_record
+from .journal import Journal
+from .records import OwnRecord, Restricted, StatePatch, View, deltas_record, dump
 
 _DELTA_CLASSES = get_args(DeltaEvent)
 
@@ -54,17 +58,21 @@ class DeltaStream:
 class Recorder:
     def __init__(
         self,
-        thread: Thread,
-        publish: Callable[[bytes], None],
-        on_unstored: Callable[[], None],
-        max_bytes: int,
+        journal: Journal,
+        publish: Callable[[bytes], None] = lambda _: None,
+        on_unstored: Callable[[], None] = lambda: None,
+        max_bytes: int = sys.maxsize,
     ) -> None:
-        self.thread = thread
+        self.journal = journal
+        self.branch = journal.branch
         self.order = OrderChecker()
         self.handlers: list[Handler] = []
-        self.unanswered: dict[str, str | None] = {}
-        """This run's calls that have no result yet, each with its subagent."""
         self.size = 0
+        self.state_writes = 0
+        """How often the pipeline, as opposed to the page, has changed the state."""
+        self.sealed = False
+        """Set once the run is ending, to refuse whatever its pipeline still tries."""
+        self._muted = False
         self._publish = publish
         self._on_unstored = on_unstored
         self._max_bytes = max_bytes
@@ -73,18 +81,38 @@ class Recorder:
         self._records: list[bytes] = []
         self._last_stream: DeltaStream | None = None
         self._last_parts = bytearray()  # not a list: each result of orjson holds on to 4 kB
-        self.sealed = False
-        """Set once the run is ending, to refuse whatever its pipeline still tries."""
 
-    def begin(self, record: bytes, started: Event) -> None:
-        self._log(record)
+    @property
+    def unanswered(self) -> list[str]:
+        """The calls of this run that clients have seen, and that have no result."""
+        branch = self.branch
+        return [c for c in branch.work.made if branch.shown.has_call(c) and branch.awaits_result(c)]
+
+    def mute(self) -> None:
+        """The run will go on elsewhere, so what its pipeline says as it unwinds is not so."""
+        self.sealed = self._muted = True
+
+    def begin(self, started: Event) -> None:
         self.size = 0  # the limit is on output
         self._record(started)
 
+    def add(self, record: OwnRecord) -> None:
+        """Record something of the runtime's own, whatever state the run is in."""
+        data = dump(record)
+        self.journal.apply(record)
+        self._log(data)
+        for event in self.journal.sent(record):
+            self.size += len(event)
+            self._publish(event)
+
+    def keep(self, record: OwnRecord) -> None:
+        """`add`, for the pipeline."""
+        if self._takes_output():
+            self.add(record)
+
     def emit(self, event: Event) -> None:
         """Record an event from the pipeline."""
-        self._check_room()
-        if isinstance(event, DeltaEvent) and self._write_if_plain(event):
+        if not self._takes_output() or (isinstance(event, DeltaEvent) and self._wrote_plain(event)):
             return
         data, event = _checked_output(event)
         for part in self._chunks.expand(event):
@@ -98,8 +126,8 @@ class Recorder:
         except orjson.JSONEncodeError:
             text = stream.mend(text)
             part = orjson.dumps(text)
-        if self.sealed or self.size > self._max_bytes:
-            self._check_room()
+        if (self.sealed or self.size > self._max_bytes) and not self._takes_output():
+            return None
         if self.handlers or stream.item not in self.order.open or len(part) > MAX_EVENT_BYTES // 2:
             event = stream.empty.model_copy(update={"delta": text})
             if self._record_if_rewritten(event):
@@ -110,7 +138,7 @@ class Recorder:
             self._start_record()
             self._last_stream = stream
         self._last_parts += b"," + part
-        for view in self.thread.views():
+        for view in self.branch.views():
             view.extend(stream.empty.type, stream.target, text)
         data = b"%b%b}" % (stream.prefix, part)
         self.size += len(data)
@@ -120,45 +148,48 @@ class Recorder:
         own = handler if subagent_run_id is None else SubagentHandler(handler, subagent_run_id)
         self.handlers.append(own)
 
-    def expect_results(self, interrupts: Iterable[Interrupt]) -> None:
-        """The calls that these interrupts paused are this run's to answer."""
-        self._expect_results({i.tool_call_id: i.subagent_run_id for i in interrupts})
+    def close_open(self, cause: str | None, subagent_run_id: str | None = None) -> None:
+        """Close what the run, or one subagent, left open.
 
-    def note(self, key: str, value: Any) -> None:
-        self._check_room()
-        self._log(self.thread.set_note(key, value))
-
-    def remember(self, message: Message) -> None:
-        self._check_room()
-        self._log(self.thread.splice([], [message], "model"))
-
-    def resend_messages(self) -> None:
-        """Correct a client that holds a message which does not count."""
-        self._log(self.thread.splice([], []))
-        self._publish_messages()
-
-    def close_open(self, result: str | None, subagent_run_id: str | None = None) -> None:
-        """Close what the run, or one subagent, left open. Unanswered calls get `result`, if any."""
-        results = [
-            ToolCallResultEvent(
-                message_id=new_id(),
-                tool_call_id=call_id,
-                content=result,
-                subagent_run_id=owner,
-                metadata={"error": "NO_RESULT"},
-            )
-            for call_id, owner in self.unanswered.items()
-            if result is not None and subagent_run_id in (None, owner)
-        ]
-        for event in (*self.order.closing_events(subagent_run_id), *results):
+        With a `cause` it was cut off: its messages say so, and its calls get that as their result,
+        since a browser runs a call that has none.
+        """
+        if self._muted:
+            return
+        for event in self.order.closing_events(subagent_run_id):
+            if cause and event.type in (T.TEXT_MESSAGE_END, T.REASONING_MESSAGE_END):
+                event.metadata = CUT_SHORT
             inform(self.handlers, event)
             self._record(event)
+        work = self.branch.work
+        for call_id, owner in list(work.made.items()) if cause else ():
+            if subagent_run_id in (None, owner):
+                self.give_up_on(call_id, cause or "")
+
+    def give_up_on(self, call_id: str, cause: str) -> None:
+        """Give a call that has no result one that says why, and whether it may have had effect."""
+        branch = self.branch
+        if self._muted or not branch.awaits_result(call_id):
+            return
+        progress = branch.work.calls.get(call_id)
+        result = ToolCallResultEvent(
+            message_id=new_id(),
+            tool_call_id=call_id,
+            content=missing_result(cause, started=progress.started if progress else None),
+            subagent_run_id=branch.work.made.get(call_id),
+            metadata={"error": NO_RESULT},
+        )
+        is_shown = branch.shown.has_call(call_id)
+        if is_shown:
+            inform(self.handlers, result)
+        self._record(result, only=None if is_shown else "model")
 
     def end(self, terminal: Event) -> bytes:
         """Log the terminal event. The caller publishes it, once it has been stored."""
         data, terminal = encode_checked(terminal)
         self.order.check(terminal)
-        self._log(self.thread.apply(terminal, data))
+        self.journal.apply(terminal)
+        self._log(data)
         inform(self.handlers, terminal)
         return data
 
@@ -168,7 +199,7 @@ class Recorder:
         records, self._records = self._records, []
         return b"[%b]" % b",".join(records) if records else None
 
-    def _write_if_plain(self, event: DeltaEvent) -> bool:
+    def _wrote_plain(self, event: DeltaEvent) -> bool:
         extras = (event.timestamp, event.raw_event, event.metadata, event.model_extra or None)
         item, tag = item_of(event), event.subagent_run_id
         # A subclass may have fields of its own, which would follow the delta.
@@ -194,7 +225,7 @@ class Recorder:
 
     def _as_shown(self, event: MessagesSnapshotEvent) -> Event:
         """What was hidden or rewritten once stays so when a snapshot repeats it."""
-        history, shown = self.thread.history, self.thread.shown
+        history, shown = self.branch.history, self.branch.shown
         if shown is history:
             return event
         messages: list[Message | None] = []
@@ -204,60 +235,44 @@ class Recorder:
             messages.append(message if is_news else public)
         return event.model_copy(update={"messages": list(filter(None, messages))})
 
-    def _record(self, event: Event, data: bytes | None = None, only: str | None = None) -> None:
+    def _record(self, event: Event, data: bytes | None = None, only: View | None = None) -> None:
         if data is None:
             data, event = encode_checked(event)
         if only != "model":
             self.order.check(event)
+        self.state_writes += event.type is T.STATE_SNAPSHOT or event.type is T.STATE_DELTA
+        # Some agents send whole snapshots at every step, so only what one changes is stored.
+        if event.type is T.STATE_SNAPSHOT:
+            return self.add(StatePatch(make_patch(self.branch.shown.state, event.snapshot)))
+        if event.type is T.MESSAGES_SNAPSHOT:
+            view = self.branch.views(only)[0]
+            after = view.copy()
+            after.apply(event)
+            return self.add(splice_to(view, after.messages, only))
         try:
-            self._log(self.thread.apply(event, data, only))
+            self.journal.apply(event if only is None else Restricted(event, only))
         except PatchError as error:
             raise ProtocolError(f"{label(event)} is invalid: {error}.") from error
-        if event.type is T.TOOL_CALL_RESULT:
-            self.unanswered.pop(event.tool_call_id, None)
+        self._log(data if only is None else b'{"type":"%b","record":%b}' % (only.encode(), data))
         if only == "model":
-            return
-        if event.type is T.TOOL_CALL_START:
-            self.unanswered[event.tool_call_id] = event.subagent_run_id
-        elif event.type is T.SUBAGENT_STARTED:  # a resumed one's call is from an earlier run
-            self._expect_results({event.parent_tool_call_id: event.parent_subagent_run_id})
-        elif event.type is T.SUBAGENT_FINISHED or event.type is T.SUBAGENT_ERROR:
+            return None
+        if event.type is T.SUBAGENT_FINISHED or event.type is T.SUBAGENT_ERROR:
             self.handlers = [
                 handler
                 for handler in self.handlers
                 if getattr(handler, "subagent_run_id", None) != event.subagent_run_id
             ]
-        if event.type is T.MESSAGES_SNAPSHOT:
-            self._forget_answered(event.messages)
-            self._publish_messages()
-        else:
-            self._publish(data)
+        return self._publish(data)
 
-    def _expect_results(self, owners: dict[str | None, str | None]) -> None:
-        if new := {
-            call_id: owner
-            for call_id, owner in owners.items()
-            if call_id and call_id not in self.unanswered and self.thread.shown.has_call(call_id)
-        }:
-            self.unanswered |= new
-            self._forget_answered(self.thread.history.messages)
-
-    def _forget_answered(self, messages: Iterable[Message]) -> None:
-        for message in messages:
-            if message.role == "tool":
-                self.unanswered.pop(message.tool_call_id, None)
-
-    def _publish_messages(self) -> None:
-        if data := snapshot(self.thread.shown.messages):
-            self.size += len(data)
-            self._publish(data)
-
-    def _check_room(self) -> None:
+    def _takes_output(self) -> bool:
+        if self._muted:
+            return False
         if self.sealed:
             raise ProtocolError("The run has ended, so its turn can send nothing more.")
         if self.size > self._max_bytes:
             message = f"The run's output passed the limit of {self._max_bytes} bytes."
             raise RunError(message, code="RUN_TOO_LARGE")
+        return True
 
     def _log(self, record: bytes) -> None:
         self._start_record()

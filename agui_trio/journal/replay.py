@@ -19,7 +19,7 @@ from ag_ui.core import (
 )
 
 from ..limits import MAX_EVENT_BYTES
-from ..protocol.events import encode, new_id
+from ..protocol import encode, new_id, text_of
 
 _ROOM = MAX_EVENT_BYTES - 4096  # less the event around the messages
 _TOO_LARGE = "[Too large to show again.]"
@@ -74,7 +74,19 @@ def snapshot(messages: Sequence[Message]) -> bytes | None:
     return None if rest else _holding(encode(MessagesSnapshotEvent(messages=[])), first)
 
 
-def shrunk(message: Message) -> Message:
+def correction(messages: Sequence[Message], *, reorder: bool) -> list[bytes]:
+    """What makes a client hold these messages. A snapshot alone leaves its order as it is."""
+    if (data := snapshot(messages)) is None:
+        return []
+    return [*_RESET, data] if reorder else [data]
+
+
+def is_stand_in(message: Message) -> bool:
+    """Whether a client got this in place of a message that was too large."""
+    return "too large to show again.]" in text_of(message).lower()
+
+
+def _shrunk(message: Message) -> Message:
     """What stands for a message that does not fit in a frame. The stored copy stays whole."""
     message = _without_media(message)
     if len(encode(message)) <= _ROOM:
@@ -104,7 +116,7 @@ def _batches(messages: Sequence[Message]) -> list[list[bytes]]:
     for message in messages:
         data = encode(message)
         if len(data) > _ROOM:
-            data = encode(shrunk(message))
+            data = encode(_shrunk(message))
         if used + len(data) > _ROOM:
             batches.append([])
             used = 0

@@ -1,58 +1,72 @@
 """Which of a request's answers count. Only a pause that the server recorded can be resumed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
 
-from ag_ui.core import Interrupt, Message, ResumeEntry
+from ag_ui.core import Interrupt, ResumeEntry
 
 from ..errors import RunError
+from ..protocol.patch import same_json
 from ..protocol.schema import schema_fault, schema_problems
-from ..protocol.transcript import calls_of
-from .thread import Thread
+from .records import Answer
+from .tree import Tree
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    interrupt: Interrupt
-    status: Literal["resolved", "cancelled", "expired"]
-    payload: Any = None
-
-
-def settle_interrupts(
-    thread: Thread, agent_id: str, resume: Sequence[ResumeEntry], messages: Sequence[Message]
-) -> dict[str, Answer]:
-    """An answer for each open interrupt, by id. A `RunError` leaves them all open.
-
-    An answer to a settled interrupt is ignored, since clients repeat it after a failed run. An
-    interrupt about a call that has been edited out of `messages` lapses, and one that has
-    expired needs no answer.
-    """
-    open_interrupts = {interrupt.id: interrupt for interrupt in thread.history.interrupts}
-    entries = {entry.interrupt_id: entry for entry in resume}
-    if len(entries) < len(resume):
+def check_resume(tree: Tree, resume: Sequence[ResumeEntry]) -> None:
+    """An interrupt has one answer, on whichever branch. Clients repeat it after a failed run."""
+    if len({entry.interrupt_id for entry in resume}) < len(resume):
         raise RunError("resume: an interrupt is answered twice.", code="INVALID_RESUME")
-    for unknown in entries.keys() - open_interrupts.keys() - thread.settled_interrupts:
-        raise RunError(f"This thread has no interrupt {unknown!r}.", code="UNKNOWN_INTERRUPT")
-    if not open_interrupts:
-        return {}
-
-    calls = {call.id for message in messages for call in calls_of(message)}
-    answers = {}
-    for interrupt in open_interrupts.values():
-        call_id = interrupt.tool_call_id
-        if call_id and call_id not in calls and thread.history.call(call_id):
-            continue
-        is_settled = interrupt.id in entries or _has_expired(interrupt)
-        if not is_settled or agent_id != thread.agent_id:
-            raise RunError(
-                f"Agent {thread.agent_id!r} is waiting for an answer to interrupt "
-                f"{interrupt.id!r}. Resolve or cancel it in `resume`.",
-                code="INTERRUPT_UNANSWERED",
+    for entry in resume:
+        if entry.interrupt_id not in tree.answers:
+            message = f"This thread has no interrupt {entry.interrupt_id!r}."
+            raise RunError(message, code="UNKNOWN_INTERRUPT")
+        answer = tree.answers[entry.interrupt_id]
+        if answer and _contradicts(entry, answer):
+            message = (
+                f"Interrupt {entry.interrupt_id!r} has had another answer already, which stands."
             )
-        answers[interrupt.id] = _answer(interrupt, entries.get(interrupt.id))
-    return answers
+            raise RunError(message, code="ALREADY_ANSWERED")
+
+
+def _contradicts(entry: ResumeEntry, answer: Answer) -> bool:
+    if answer.status == "resolved":
+        return entry.status != "resolved" or not same_json(entry.payload, answer.payload)
+    return answer.status == "cancelled" and entry.status != "cancelled"
+
+
+def check_not_lapsed(
+    tree: Tree, resume: Sequence[ResumeEntry], waiting: Sequence[Interrupt]
+) -> None:
+    """A yes must not pass for granted when its question is on a branch that was left."""
+    open_ids = {interrupt.id for interrupt in waiting}
+    for entry in resume:
+        is_lapsed = tree.answers[entry.interrupt_id] is None and entry.interrupt_id not in open_ids
+        if is_lapsed and entry.status == "resolved":
+            raise RunError(
+                f"Interrupt {entry.interrupt_id!r} is on a branch that the thread has left, so "
+                "nothing was run. Cancel it, or make that branch current.",
+                code="INTERRUPT_LAPSED",
+            )
+
+
+def answers_to(waiting: Sequence[Interrupt], resume: Sequence[ResumeEntry]) -> list[Answer] | None:
+    """One for each open interrupt, or `None` if any lacks one. An expired one needs none."""
+    entries = {entry.interrupt_id: entry for entry in resume}
+    if all(interrupt.id in entries or _has_expired(interrupt) for interrupt in waiting):
+        return [_answer(interrupt, entries.get(interrupt.id)) for interrupt in waiting]
+    return None
+
+
+def unanswered(
+    agent_id: str, waiting: Sequence[Interrupt], resume: Sequence[ResumeEntry]
+) -> RunError:
+    given = {entry.interrupt_id for entry in resume}
+    first = min(waiting, key=lambda interrupt: interrupt.id in given)
+    return RunError(
+        f"Agent {agent_id!r} is waiting for an answer to interrupt {first.id!r}. "
+        "Resolve or cancel it in `resume`.",
+        code="INTERRUPT_UNANSWERED",
+    )
 
 
 def _answer(interrupt: Interrupt, entry: ResumeEntry | None) -> Answer:

@@ -44,7 +44,7 @@ class Speaker:
 
     def open_call(self, name: str, call_id: str | None) -> DeltaStream:
         # Some servers number each completion's calls from zero, but a thread needs them apart.
-        if not call_id or self._recorder.thread.history.has_call(call_id):
+        if not call_id or call_id in self._recorder.journal.tree.callers:
             call_id = f"call_{new_id().replace('-', '')}"
         self._recorder.emit(
             ToolCallStartEvent(

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,9 +12,12 @@ from typing import Any
 import orjson
 import trio
 from ag_ui.core import Message
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ..errors import RunError
+from ..journal.format1 import memo_kind
+from ..journal.memos import NOTE
+from ..journal.records import Kept
 from ..protocol import describe, encode, parse_json
 from ..protocol.events import MESSAGE
 from ..turn import Pipeline, Turn
@@ -35,12 +39,14 @@ class SessionLog:
     async def __call__(self, turn: Turn, call_next: Pipeline) -> None:
         if turn.ephemeral:
             return await call_next(turn)
-        session = _Session(self.path, turn)
+        session = _LogFile(self.path, turn)
         await trio.to_thread.run_sync(session.load)
         unlogged = [message for message in turn.messages if message.id not in session.messages]
         turn.messages = [*session.messages.values(), *unlogged]
-        for key in session.notes.keys() - turn.notes.keys():
-            turn.note(key, session.notes[key])
+        recorder = turn.run.recorder
+        for (kind, key), value in session.memos.items():
+            if key not in recorder.branch.memos.get(kind, ()):
+                recorder.keep(Kept(kind, key, value))
 
         async def save_first(step: Turn, call_model: Pipeline) -> None:
             if step.depth == turn.depth:
@@ -55,12 +61,23 @@ class SessionLog:
                 await session.save()
 
 
-class _Session:
-    """What the file holds. A line is an AG-UI message, or ``{"notes": {...}}``."""
+class _Kept(BaseModel):
+    notes: dict[str, Any]
+    memos: dict[str, dict[str, Any]] | None = None
+
+    def by_kind_and_key(self) -> dict[tuple[str, str], Any]:
+        if self.memos is None:
+            return {memo_kind(key, value): value for key, value in self.notes.items()}
+        kinds = self.memos | {NOTE.name: self.notes}
+        return {(kind, key): value for kind in kinds for key, value in kinds[kind].items()}
+
+
+class _LogFile:
+    """What the file holds. A line is an AG-UI message, or has `notes` and `memos`."""
 
     def __init__(self, path: Path, turn: Turn) -> None:
         self.messages: dict[str, Message] = {}
-        self.notes: dict[str, Any] = {}
+        self.memos: dict[tuple[str, str], Any] = {}
         self._path = path
         self._turn = turn
         self._missing_newline = b""
@@ -82,22 +99,30 @@ class _Session:
 
     async def save(self) -> None:
         messages = {m.id: m for m in self._turn.history if m.id not in self.messages}
-        notes = {k: v for k, v in self._turn.notes.items() if self.notes.get(k) != v}
+        memos = {
+            (kind, key): value
+            for kind, values in self._turn.run.recorder.branch.memos.items()
+            for key, value in values.items()
+            if self.memos.get((kind, key)) != value
+        }
         lines = [encode(message) for message in messages.values()]
-        if notes:
-            lines.append(orjson.dumps({"notes": notes}))
+        if memos:
+            kinds = defaultdict[str, dict[str, Any]](dict)
+            for (kind, key), value in memos.items():
+                kinds[kind][key] = value
+            lines.append(orjson.dumps({"notes": kinds.pop(NOTE.name, {}), "memos": kinds}))
         if lines:
             await trio.to_thread.run_sync(self._append, lines)
             self.messages |= messages
-            self.notes |= notes
+            self.memos |= memos
 
     def _load_line(self, number: int, line: bytes) -> None:
         try:
             value = parse_json(line)
             if not isinstance(value, dict):
                 raise self._error(f"has no JSON object on line {number}")
-            if value.keys() == {"notes"} and isinstance(value["notes"], dict):
-                self.notes |= value["notes"]
+            if "notes" in value and value.keys() <= {"notes", "memos"}:
+                self.memos |= _Kept.model_validate(value).by_kind_and_key()
             else:
                 message = MESSAGE.validate_python({"id": f"line-{number}"} | value)
                 self.messages[message.id] = message

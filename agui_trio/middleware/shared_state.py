@@ -125,7 +125,7 @@ class SharedState:
             new = (message for message in turn.history if message.id not in earlier)
             called = {call.function.name for message in new for call in calls_of(message)}
             if any(rule.tool in called for rule in self._predictions):
-                await turn.emit(StateSnapshotEvent(snapshot=turn.state or {}))
+                turn.run.recorder.emit(StateSnapshotEvent(snapshot=turn.state or {}))
 
 
 def _keeping_extras(valid: Any, given: Any) -> Any:

@@ -97,6 +97,14 @@ def to_json(value: Any) -> bytes:
     return pydantic_core.to_json(value, by_alias=True, inf_nan_mode="null", bytes_mode="base64")
 
 
+def as_json(field: str, value: Any) -> Any:
+    """A program's value as a request would carry it, or a `RequestError`."""
+    try:
+        return parse_json(to_json(value))
+    except ValueError as error:
+        raise RequestError(f"{field}: not JSON: {error}") from error
+
+
 def copy_json(value: Any) -> Any:
     return orjson.loads(orjson.dumps(value))
 

@@ -59,7 +59,7 @@ class OrderChecker:
         self._last_lifecycle: T | None = None
         self._owners: dict[str, str | None] = {}
         self._call_owners: dict[str, str | None] = {}
-        self._subagents: set[str] = set()
+        self.subagents: set[str] = set()
         self.open: dict[Item, str | None] = {}
         """What is open, oldest first, each with the subagent that opened it."""
 
@@ -97,7 +97,7 @@ class OrderChecker:
                 self._refuse(event, "a run is already active")
             self._owners.clear()
             self._call_owners.clear()
-            self._subagents.clear()
+            self.subagents.clear()
             self._learn_owners(event.input.messages if event.input else ())
         elif event.type is not T.RUN_ERROR or self._last_lifecycle is T.RUN_ERROR:
             self._refuse(event, "no run is active")
@@ -125,11 +125,11 @@ class OrderChecker:
             return tag
         if event.type is T.SUBAGENT_STARTED:
             parent = event.parent_subagent_run_id
-            if item_id in self._subagents:
+            if item_id in self.subagents:
                 self._refuse(event, "this run has used that subagent id")
-            if parent is not None and parent not in self._subagents:
+            if parent is not None and parent not in self.subagents:
                 self._refuse(event, f"its parent {parent!r} has not started")
-            self._subagents.add(item_id)
+            self.subagents.add(item_id)
             return tag
         owners = self._owners
         if event.type is T.TOOL_CALL_START:

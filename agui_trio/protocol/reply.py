@@ -6,12 +6,13 @@ from typing import Any
 
 from ag_ui.core import Interrupt, Message, TokenUsage
 
-STOPPED_RESULT = "Error: the user stopped the run before this call had a result."
-
 
 def text_of(message: Message) -> str:
     """A message's text, without its attachments."""
-    content = message.content
+    return text_in(message.content)
+
+
+def text_in(content: object) -> str:
     if isinstance(content, list):
         return "\n".join(part.text for part in content if part.type == "text")
     return content if isinstance(content, str) else ""

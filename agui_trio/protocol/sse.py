@@ -1,6 +1,7 @@
 """Server-sent events: bytes to frames and back."""
 
 import codecs
+from collections.abc import Sequence
 
 from ..errors import PeerProtocolError
 from ..limits import MIB
@@ -13,6 +14,16 @@ def encode_frame(data: bytes, frame_id: bytes | None = None) -> bytes:
     if frame_id is None:
         return b"data: %b\n\n" % data
     return b"id: %b\ndata: %b\n\n" % (frame_id, data)
+
+
+def encode_frames(events: Sequence[bytes], last_id: tuple[int, int] | None) -> bytes:
+    """The ids count up to `last_id`, as ``NODE.COUNT``. An event before count zero has none."""
+    node, last = last_id or (0, -1)
+    frames = [
+        b"id: %d.%d\ndata: %b\n\n" % (node, count, data) if count >= 0 else encode_frame(data)
+        for count, data in enumerate(events, last - len(events) + 1)
+    ]
+    return b"".join(frames)
 
 
 class SSEDecoder:

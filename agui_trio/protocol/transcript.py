@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from operator import indexOf
 from typing import Any
 
@@ -43,6 +44,7 @@ class Transcript:
         self._known: dict[str, Message] = {}  # superseded messages too
         self._current: set[str] = set()
         self._callers: dict[str, str] = {}
+        self._results: dict[str, str] = {}
         self._latest_results: dict[str, str] = {}  # by caller, until messages are moved
         # Deltas are joined only when somebody reads, which keeps a long stream linear.
         self._deltas: dict[tuple[T, str], list[str]] = {}
@@ -54,6 +56,10 @@ class Transcript:
     def messages(self) -> list[Message]:
         self._join_deltas()
         return list(map(self._known.__getitem__, self._order))
+
+    @property
+    def count(self) -> int:
+        return len(self._order)
 
     def __contains__(self, message_id: str) -> bool:
         return message_id in self._current
@@ -68,7 +74,28 @@ class Transcript:
         return self.known.get(message_id)
 
     def has_call(self, call_id: str) -> bool:
-        return call_id in self._callers
+        return self._callers.get(call_id) in self._current
+
+    def replies_to(self, message_id: str) -> list[Message]:
+        """What follows that message, up to the next of the user's."""
+        if message_id not in self:
+            return []
+        known, start = self.known, self._order.index(message_id) + 1
+        later = (known[self._order[place]] for place in range(start, len(self._order)))
+        return list(takewhile(lambda message: message.role != "user", later))
+
+    def caller_of(self, call_id: str) -> str:
+        return self._callers[call_id]
+
+    def result(self, call_id: str) -> ToolMessage | None:
+        result_id = self._results.get(call_id, "")
+        result = self._known[result_id] if result_id in self._current else None
+        return result if isinstance(result, ToolMessage) else None
+
+    def unanswered(self, messages: Iterable[Message]) -> list[ToolCall]:
+        """The calls in those messages that have no result here."""
+        calls = (call for message in messages for call in calls_of(message))
+        return [call for call in calls if self.result(call.id) is None]
 
     def call(self, call_id: str) -> ToolCall | None:
         self._join_deltas()
@@ -77,10 +104,22 @@ class Transcript:
     def copy(self) -> "Transcript":
         self._join_deltas()
         twin = copy.copy(self)
-        for name in ("_order", "_known", "_current", "_callers", "_deltas", "_restarted"):
-            setattr(twin, name, getattr(self, name).copy())
-        twin._latest_results = {}
+        twin._order, twin._current = self._order.copy(), self._current.copy()
+        twin._known, twin._restarted = self._known.copy(), self._restarted.copy()
+        twin._callers, twin._results = self._callers.copy(), self._results.copy()
+        twin._deltas, twin._latest_results = {}, {}
         return twin
+
+    def forget_superseded(self) -> None:
+        if len(self._known) > len(self._order):
+            self._known = known = {message.id: message for message in self.messages}
+            self._callers = {call: m for call, m in self._callers.items() if m in known}
+            self._results = {call: m for call, m in self._results.items() if m in known}
+
+    def replace(self, message_id: str, **fields: Any) -> None:
+        """Change a message where it stands, if it is here."""
+        self._join_deltas()
+        self._change(message_id, **fields)
 
     def splice(self, drop: Iterable[str], add: Sequence[Message]) -> None:
         """Take the `drop` ids out, and put `add` at the end, wherever its ids stood before."""
@@ -165,8 +204,11 @@ class Transcript:
             self._current.add(message_id)
             self._order.insert(len(self._order) if index is None else index, message_id)
         self._known[message_id] = message
-        for call in calls_of(message):
-            self._callers[call.id] = message_id
+        if message.role == "tool":
+            self._results[message.tool_call_id] = message_id
+        elif message.role == "assistant":
+            for call in message.tool_calls or ():
+                self._callers[call.id] = message_id
 
     def _change(self, message_id: str, **fields: Any) -> None:
         if message_id in self:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import trio
 
 from ..errors import ConfigurationError, ToolError
+from ..loops.threads import OnLate, call_in_thread
 from ..turn import ToolSpec, Turn
 from .arguments import Schema, read_json
 from .signature import (
@@ -31,7 +32,8 @@ class Tool(ToolSpec):
 
     A parameter of type `Turn` gets the turn. A synchronous function runs in a thread. With
     `approval`, true or a test on the validated arguments, each call first waits for the user,
-    for `approval_expires_in` seconds if that is given. `timeout` bounds one call.
+    for `approval_expires_in` seconds if that is given. `timeout` bounds one call. A `repeatable`
+    tool does no harm if it runs twice, so it starts again if its process dies during a call.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Tool(ToolSpec):
         approval: Approval = False,
         approval_expires_in: float | None = None,
         timeout: float | None = 60,
+        repeatable: bool = False,
         signature: Signature | None = None,
     ) -> None:
         if inspect.isclass(function) and issubclass(function, Tool | Toolset):
@@ -61,6 +64,7 @@ class Tool(ToolSpec):
         self._approval = approval
         self.approval_expires_in = approval_expires_in
         self.timeout = timeout
+        self.repeatable = repeatable
         if description is None:
             description = describe_function(function)
         super().__init__(name, description, self._signature.schema)
@@ -85,10 +89,14 @@ class Tool(ToolSpec):
     def needs_approval(self, arguments: Arguments) -> bool:
         return bool(self._approval(arguments) if callable(self._approval) else self._approval)
 
-    async def run(self, arguments: Arguments, turn: Turn | None = None) -> Any:
+    async def run(
+        self, arguments: Arguments, turn: Turn | None = None, on_late: OnLate | None = None
+    ) -> Any:
         """Call the function with what `parse` gave. A client's local tool has no turn."""
         call = self._signature.bind(self.function, arguments, turn)
-        return await (call() if _is_async(self.function) else call_in_thread(call))
+        if _is_async(self.function):
+            return await call()
+        return await call_in_thread(call, limiter=turn and turn.run.threads, on_late=on_late)
 
 
 def parse_arguments(text: str, schema: Schema | None = None) -> Arguments:
@@ -101,13 +109,6 @@ def parse_arguments(text: str, schema: Schema | None = None) -> Arguments:
     if not isinstance(value, dict):
         raise ToolError("The arguments must be a JSON object.", code="BAD_ARGUMENTS")
     return value
-
-
-async def call_in_thread(call: Callable[[], Any]) -> Any:
-    """The thread is abandoned on cancel: it cannot be stopped, and Stop must not wait for it."""
-    # Boxed, since trio refuses a bare coroutine, which a lambda or a wrapper may return.
-    (result,) = await trio.to_thread.run_sync(lambda: (call(),), abandon_on_cancel=True)
-    return await result if inspect.isawaitable(result) else result
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

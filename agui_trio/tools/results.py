@@ -5,11 +5,13 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+import outcome
 import trio
 from ag_ui.core import AudioPart, ContentPart, DocumentPart, ImagePart, TextPart, VideoPart
 
 from ..errors import ToolError, sole_exception
 from ..protocol.json import to_json
+from ..protocol.unanswered import MAY_HAVE_TAKEN_EFFECT
 from .function import Tool
 
 MAX_RESULT_CHARACTERS = 100_000
@@ -28,9 +30,22 @@ async def result_of(
     log: logging.Logger | logging.LoggerAdapter[logging.Logger],
     max_characters: int = MAX_RESULT_CHARACTERS,
 ) -> Result:
+    try:
+        ended: outcome.Outcome[Any] = outcome.Value(await call())
+    except Exception as raised:
+        ended = outcome.Error(raised)
+    return result_from(name, ended, log, max_characters)
+
+
+def result_from(
+    name: str,
+    ended: outcome.Outcome[Any],
+    log: logging.Logger | logging.LoggerAdapter[logging.Logger],
+    max_characters: int,
+) -> Result:
     """A failure is a result too. Only a `ToolError`'s own words reach the model."""
     try:
-        return Result(_content(name, await call(), max_characters))
+        return Result(_content(name, ended.unwrap(), max_characters))
     except Exception as raised:
         error = sole_exception(raised)
         if not isinstance(error, ToolError):
@@ -42,7 +57,8 @@ async def result_of(
 async def within_time_limit(tool: Tool, call: Callable[[], Awaitable[Any]]) -> Any:
     with trio.move_on_after(math.inf if tool.timeout is None else tool.timeout):
         return await call()
-    raise ToolError(f"The tool {tool.name} took over {tool.timeout:g} s.", code="TOOL_TIMEOUT")
+    message = f"The tool {tool.name} took over {tool.timeout:g} s. {MAY_HAVE_TAKEN_EFFECT}"
+    raise ToolError(message, code="TOOL_TIMEOUT")
 
 
 def _content(name: str, value: Any, max_characters: int) -> str | list[ContentPart]:

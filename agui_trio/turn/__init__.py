@@ -1,10 +1,10 @@
 """What pipeline code sees of a run."""
 
-from .calls import CallWriter
 from .contract import Profile
-from .parts import Identity, Paused, ToolChoice, ToolSpec
+from .parts import Identity, Paused
 from .run import Run
-from .turn import Middleware, Pipeline, Turn
+from .turn import Middleware, Pipeline, ToolChoice, ToolSpec, Turn
+from .voice import CallWriter
 
 __all__ = [
     "CallWriter",

@@ -24,6 +24,10 @@ class Profile:
     """What a runtime opens ahead of the first run. See `Turn.resource`."""
     a2ui: Literal["on", "auto", "off"] = "off"
     """Whether it draws surfaces always, for a frontend that announces a catalog, or never."""
+    continuable: bool = False
+    """Whether it goes on from its stored steps when it is run again, as an `Agent` does."""
+    acts_alone: bool = False
+    """As a terminal it runs tools by itself, so a completion that was cut off is not made again."""
 
 
 _PLAIN = Profile()

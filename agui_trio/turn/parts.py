@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ag_ui.core import Interrupt
 
-if TYPE_CHECKING:
-    from .turn import Turn
-
 ArgumentsWatcher = Callable[[str], Awaitable[None]]
 
 
@@ -22,22 +19,6 @@ class Identity:
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
             raise ValueError("An identity's id must be a string that is not empty.")
-
-
-class ToolSpec:
-    """A tool as the model is told of it. A bare one is the client's to run."""
-
-    def __init__(self, name: str, description: str, parameters: Mapping[str, Any] | None) -> None:
-        self.name = name
-        self.description = description
-        self.parameters = parameters or {"type": "object", "properties": {}}
-
-    async def watch(self, turn: "Turn", call_id: str) -> ArgumentsWatcher | None:
-        """Override this to get each fragment of a call's arguments as the model writes it."""
-        return None
-
-
-ToolChoice = Literal["auto", "none", "required"] | ToolSpec
 
 
 class Paused(BaseException):

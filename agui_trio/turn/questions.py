@@ -9,22 +9,22 @@ from ag_ui.core import Interrupt
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import ConfigurationError, ToolError
-from ..journal.resume import Answer
+from ..journal.memos import Memo
+from ..journal.records import Answer
 from ..protocol import describe, new_id
 from ..protocol.schema import schema_fault
 from .parts import Paused
+from .view import TurnView
 
-if TYPE_CHECKING:
-    from .turn import Turn
-
-_ANSWERS = TypeAdapter(list[Answer])
+_HEARD = Memo("answers", list[Answer])
+"""By an interrupt's id, the answers that the code which asked it had had before."""
 
 
-def own_replies(turn: "Turn") -> list[Answer]:
+def own_replies(turn: TurnView) -> list[Answer]:
     """The answers to what this agent asked outside its tools, those kept from earlier runs too."""
     answers: dict[str, Answer] = {}
     for latest in turn.answers.values():
-        kept = _ANSWERS.validate_python(turn.notes.get(f"answers:{latest.interrupt.id}", []))
+        kept = turn.memo(_HEARD).get(latest.interrupt.id, [])
         answers |= {answer.interrupt.id: answer for answer in (*kept, latest)}
     return [
         answer
@@ -37,17 +37,21 @@ def own_replies(turn: "Turn") -> list[Answer]:
 class Questions:
     """A turn's answers so far. Code that starts again after a pause will ask for them again."""
 
-    def __init__(self, inherited: Sequence[Answer] = (), *, whole_run: bool = True) -> None:
+    def __init__(
+        self, replies: list[Answer], inherited: Sequence[Answer] = (), *, whole_run: bool = True
+    ) -> None:
+        self.replies = replies
+        """The answers that `ask` has yet to hand out."""
         self._heard = list(inherited)
         # Middleware starts again whatever paused. A completion whose tool paused does not.
         self._handed_down = self._heard if whole_run else inherited
 
     def branch(self, *, whole_run: bool = False) -> "Questions":
-        return Questions(tuple(self._handed_down), whole_run=whole_run)
+        return Questions(self.replies, tuple(self._handed_down), whole_run=whole_run)
 
     def ask(
         self,
-        turn: "Turn",
+        turn: TurnView,
         question: str,
         answer_type: Any,
         reason: str,
@@ -57,7 +61,7 @@ class Questions:
         adapter = None if isinstance(answer_type, Mapping) else TypeAdapter(answer_type)
         if adapter is None and (fault := schema_fault(answer_type)):
             raise ConfigurationError(f"The question's schema is invalid: {fault}")
-        while answer := self._take_answer(turn.replies, question, reason):
+        while answer := self._take_answer(question, reason):
             if answer.status == "cancelled":
                 raise ToolError("The user cancelled the request.", code="CANCELLED")
             if answer.status == "expired":
@@ -82,13 +86,13 @@ class Questions:
         )
         # A tool's own answers are kept with its paused call.
         if kept := [answer for answer in self._heard if answer.interrupt.tool_call_id is None]:
-            turn.note(f"answers:{interrupt.id}", _ANSWERS.dump_python(kept, mode="json"))
+            turn.keep(_HEARD, interrupt.id, kept)
         raise Paused([interrupt])
 
-    def _take_answer(self, replies: list[Answer], question: str, reason: str) -> Answer | None:
+    def _take_answer(self, question: str, reason: str) -> Answer | None:
         """Matched by its words: a yes to deleting 3 files is no yes to deleting 300."""
-        for index, answer in enumerate(replies):
+        for index, answer in enumerate(self.replies):
             if (answer.interrupt.message, answer.interrupt.reason) == (question, reason):
-                self._heard.append(replies.pop(index))
+                self._heard.append(self.replies.pop(index))
                 return answer
         return None

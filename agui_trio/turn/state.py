@@ -12,8 +12,8 @@ from ..protocol.events import encode_checked, label
 from ..protocol.json import check_nesting, to_json
 
 
-def change_of_state(old: Any, state: Any, subagent_run_id: str | None) -> Event | None:
-    """The event that takes clients from `old` to `state`, if they differ."""
+def checked_state(state: Any) -> Any:
+    """The state as JSON, or a `ProtocolError` if it could not be sent."""
     try:
         data = to_json(state)
         new = orjson.loads(data)
@@ -21,6 +21,12 @@ def change_of_state(old: Any, state: Any, subagent_run_id: str | None) -> Event 
         raise ProtocolError("The state holds a value that JSON cannot carry.") from error
     _check_size(data)
     _check_depth("The state", new)
+    return new
+
+
+def change_of_state(old: Any, state: Any, subagent_run_id: str | None) -> Event | None:
+    """The event that takes clients from `old` to `state`, if they differ."""
+    new = checked_state(state)
     patch: list[Any] = make_patch(old, new)
     if patch and patch[0]["path"] == "":
         return StateSnapshotEvent(snapshot=new, subagent_run_id=subagent_run_id)

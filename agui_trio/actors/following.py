@@ -1,0 +1,127 @@
+"""Feeds that are rebuilt from the log, and followed there while their run lives elsewhere."""
+
+import logging
+from contextlib import aclosing
+
+from ag_ui.core import RunErrorEvent
+
+from ..errors import AguiError, RequestError, StoreError
+from ..journal.journal import ABANDONED_CODE, ABANDONED_MESSAGE, Journal
+from ..journal.records import Abandoned, Opening
+from ..protocol import encode
+from ..stores import Log, ThreadKey
+from .ending import goes_on_elsewhere
+from .feed import Feed
+from .supervisor import Supervisor
+
+logger = logging.getLogger("agui_trio")
+
+ABANDONED = encode(RunErrorEvent(message=ABANDONED_MESSAGE, code=ABANDONED_CODE))
+"""The ending of a run that died and cannot go on."""
+
+CONTINUED = encode(
+    RunErrorEvent(message="The run was cut off, and goes on from here.", code="RUN_CONTINUED")
+)
+"""Between two attempts. No other event is valid whatever its reader has open."""
+
+DELETED = encode(RunErrorEvent(message="The thread was deleted.", code="THREAD_DELETED"))
+
+
+class Feeds:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._journals = supervisor.journals
+        self._followed: dict[tuple[ThreadKey, str, int], Feed] = {}
+
+    async def of(self, key: ThreadKey, epoch: str, node: int) -> Feed:
+        """That node's feed. A live one is followed once, for all its readers."""
+        name = key, epoch, node
+        if (actor := self._supervisor.live.get(key)) and actor.feed.node == node:
+            return actor.feed
+        if name in self._followed:
+            return self._followed[name]
+        relay = _Relay(key.thread_id, node)
+        async with aclosing(self._journals.pieces(key)) as pieces:
+            async for log in pieces:
+                if relay.take(log).closed:
+                    break
+        if not relay.has_begun:
+            raise RequestError("This thread has no such run.", status=404, code="UNKNOWN_RUN")
+        if not relay.feed.closed and self._followed.setdefault(name, relay.feed) is relay.feed:
+            self._supervisor.nursery.start_soon(self._follow, name, relay, log)
+        return self._followed.get(name, relay.feed)
+
+    async def _follow(self, name: tuple[ThreadKey, str, int], relay: "_Relay", log: Log) -> None:
+        key, epoch, _ = name
+        try:
+            while not relay.feed.closed:
+                if log.reached == log.end:
+                    await self._journals.wait(key, log)
+                reached = log.reached
+                log = await self._journals.store.read(key, reached, skip=False)
+                if log.end.epoch != epoch or log.start != reached.length:
+                    return relay.feed.close(DELETED)
+                relay.take(log)
+        except Exception as error:
+            relay.feed.close(cut_by(error))
+        finally:
+            del self._followed[name]
+            if not relay.feed.closed:
+                relay.feed.close(cut_off=True)
+        return None
+
+    async def events(self, key: ThreadKey) -> list[bytes]:
+        """Every event that the thread's runs have sent."""
+        journal, events, was_unfinished = Journal(), list[bytes](), False
+        async with aclosing(self._journals.pieces(key)) as pieces:
+            async for log in pieces:
+                for record in journal.load(log.entries):
+                    if was_unfinished and isinstance(record, Opening | Abandoned):
+                        goes_on = isinstance(record, Opening) and record.attempt
+                        events.append(CONTINUED if goes_on else ABANDONED)
+                    if was_unfinished:
+                        events += journal.sent(record)
+                    was_unfinished = journal.unfinished is not None
+        run = journal.unfinished
+        is_dead = run and not run.start.continuable and log.live_run_id is None
+        return [*events, ABANDONED] if is_dead else events
+
+
+def cut_by(error: Exception) -> bytes:
+    """The end of a stream that this process cannot go on reading."""
+    if not isinstance(error, RequestError):
+        logger.error("Could not follow a thread", exc_info=error)
+    return goes_on_elsewhere(error if isinstance(error, AguiError) else StoreError())
+
+
+class _Relay:
+    """Turns the log into one node's feed."""
+
+    def __init__(self, thread_id: str, node: int) -> None:
+        self.feed = Feed(node)
+        self.has_begun = False
+        self._thread_id = thread_id
+        self._journal = Journal()
+
+    def take(self, log: Log) -> Feed:
+        feed, journal = self.feed, self._journal
+        feed.has_queue = bool(log.letters) or log.reached != log.end
+        records = journal.load(log.entries)
+        for record in records:
+            if len(journal.tree.nodes) > feed.node or journal.tree.nodes[-1].run is None:
+                if self.has_begun:
+                    feed.close(cut_off=True)
+                    return feed
+            elif len(journal.tree.nodes) == feed.node:
+                if not self.has_begun:
+                    self.has_begun = True
+                    feed.replay_from(self._thread_id, journal.branch)
+                for data in journal.sent(record):
+                    feed.publish(data)
+                if journal.unfinished is None:
+                    feed.has_queue |= next(records, None) is not None
+                    feed.close(ABANDONED if isinstance(record, Abandoned) else None)
+                    return feed
+        if log.reached == log.end and log.live_run_id is None:
+            feed.close(cut_off=True)
+        return feed

@@ -1,0 +1,84 @@
+"""A thread's branches and runs, as the server lists them and the client reads them."""
+
+from datetime import UTC, datetime
+
+from ag_ui.core import TokenUsage
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from .records import EndingKind
+from .tree import RunEntry, Tree
+
+
+class _Summary(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
+
+
+class BranchSummary(_Summary):
+    """Its times are `None` if it was stored in format 1."""
+
+    id: str
+    current: bool
+    parent_id: str | None = None
+    """The branch that it left."""
+    parent_run_id: str | None = None
+    """The last run that the two share."""
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+
+class RunSummary(_Summary):
+    """Its times are `None` if it was stored in format 1."""
+
+    id: str
+    parent_run_id: str | None = None
+    branch: str
+    agent_id: str
+    attempts: int
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    usage: list[TokenUsage]
+    ending: EndingKind | None = None
+    """`None` while it has none."""
+    code: str | None = None
+    """The error's, if it failed."""
+
+
+def branch_summaries(tree: Tree) -> list[BranchSummary]:
+    return [
+        BranchSummary(
+            id=str(first.number),
+            current=first.number == tree.branch,
+            parent_id=str(tree.node(first.parent).branch) if first.parent else None,
+            parent_run_id=_id_of(tree.run_leading_to(first.parent)),
+            created_at=_moment(first.time),
+            updated_at=_moment(tree.node(tree.tips[first.number]).time),
+        )
+        for first in map(tree.node, tree.tips)
+    ]
+
+
+def run_summaries(tree: Tree) -> list[RunSummary]:
+    return [
+        RunSummary(
+            id=run.start.id,
+            parent_run_id=_id_of(tree.run_leading_to(tree.node(run.first_node).parent)),
+            branch=str(tree.node(run.first_node).branch),
+            agent_id=run.start.agent,
+            attempts=run.attempt,
+            started_at=_moment(run.started_at),
+            ended_at=_moment(run.ended_at),
+            usage=list(run.usage),
+            ending=run.ending,
+            code=run.code,
+        )
+        for run in tree.runs
+    ]
+
+
+def _id_of(run: RunEntry | None) -> str | None:
+    return run.start.id if run else None
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
