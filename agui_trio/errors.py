@@ -31,6 +31,13 @@ class ThreadBusyError(RunError):
         super().__init__("This thread already has a live run. Wait for it, or stop it.")
 
 
+class InboxFullError(RunError):
+    code = "QUEUE_FULL"
+
+    def __init__(self) -> None:
+        super().__init__("Too many messages are waiting for this thread's run. Wait, or stop it.")
+
+
 class ToolError(AguiError):
     """Raised by a tool to tell the model what went wrong. The run goes on."""
 
