@@ -4,15 +4,33 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from importlib.util import find_spec
 
 from ..errors import ConfigurationError
-from .base import LEASE_SECONDS, START, Cursor, Lease, Log, Store, ThreadInfo, ThreadKey, ThreadPage
+from .base import (
+    LEASE_SECONDS,
+    NO_EXTRAS,
+    PIECE_BYTES,
+    SMALL_LETTER_BYTES,
+    START,
+    Cursor,
+    Extras,
+    Lease,
+    Log,
+    Store,
+    ThreadInfo,
+    ThreadKey,
+    ThreadPage,
+)
 from .memory import MemoryStore
 from .sqlite import open_sqlite_store
 
 __all__ = [
     "DEFAULT_STORE",
     "LEASE_SECONDS",
+    "NO_EXTRAS",
+    "PIECE_BYTES",
+    "SMALL_LETTER_BYTES",
     "START",
     "Cursor",
+    "Extras",
     "Lease",
     "Log",
     "MemoryStore",
@@ -27,19 +45,21 @@ DEFAULT_STORE = "sqlite:agui_trio.sqlite3"
 """Where a served app keeps its threads."""
 
 
-def open_store(address: str | Store) -> AbstractAsyncContextManager[Store]:
+def open_store(
+    address: str | Store, *, lease_seconds: float = LEASE_SECONDS
+) -> AbstractAsyncContextManager[Store]:
     """Open `memory`, `sqlite:PATH` or `redis://...`. A `Store` is used as it is, and left open."""
     if isinstance(address, Store):
         return nullcontext(address)
     if address.lower() == "memory":
-        return nullcontext(MemoryStore())
+        return nullcontext(MemoryStore(lease_seconds=lease_seconds))
     scheme, _, path = address.partition(":")
     if scheme.lower() == "sqlite":
-        return open_sqlite_store(path)
+        return open_sqlite_store(path, lease_seconds)
     if scheme.lower() in ("redis", "rediss"):
         if find_spec("coredis") is None:
             raise ConfigurationError("The Redis store needs: pip install 'agui-trio[redis]'")
         from .redis import open_redis_store
 
-        return open_redis_store(address)
+        return open_redis_store(address, lease_seconds)
     raise ConfigurationError("The store must be memory, sqlite:PATH or redis://HOST.")

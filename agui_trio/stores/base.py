@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import orjson
+
 from ..errors import RequestError
 from ..limits import MIB
 
@@ -91,6 +93,18 @@ class ThreadInfo:
     updated_at: float
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
+    def matches(self, search: str | None, metadata: Mapping[str, Any] | None) -> bool:
+        """Whether it passes these two filters of `Store.list_threads`."""
+        return (search or "").casefold() in (self.name or "").casefold() and all(
+            name in self.metadata and _as_json(self.metadata[name]) == _as_json(value)
+            for name, value in (metadata or {}).items()
+        )
+
+
+def _as_json(value: Any) -> bytes:
+    """For comparing. To Python, `True` equals 1."""
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
 
 @dataclass(frozen=True, slots=True)
 class ThreadPage:
@@ -114,6 +128,11 @@ class Lease:
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     end: Cursor = START
     """Where the log ends. The store moves it on `claim` and `append`."""
+
+
+def hour_of(unix_time: float) -> int:
+    """The period that an owner's totals are kept by."""
+    return int(unix_time // 3600)
 
 
 def malformed_cursor() -> RequestError:

@@ -2,23 +2,32 @@
 
 import time
 import uuid
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, islice
+from typing import Any
 
 import trio
 
-from ..errors import LeaseLostError, StoreError, ThreadBusyError
+from ..errors import InboxFullError, LeaseLostError, StoreError, ThreadBusyError
 from ..limits import MIB
 from .base import (
+    LEASE_SECONDS,
+    NO_EXTRAS,
+    PIECE_BYTES,
+    SMALL_LETTER_BYTES,
     START,
     Cursor,
+    Extras,
     Lease,
     Log,
     Store,
     ThreadInfo,
     ThreadKey,
     ThreadPage,
+    hour_of,
     malformed_cursor,
 )
 
@@ -30,89 +39,180 @@ class _Thread:
     info: ThreadInfo
     epoch: str = field(default_factory=lambda: uuid.uuid4().hex)
     entries: list[bytes] = field(default_factory=list)
-    size: int = _BYTES_PER_THREAD
+    letters: dict[str, bytes] = field(default_factory=dict)
+    attachments: dict[str, bytes] = field(default_factory=dict)
+    totals: Counter[str] = field(default_factory=Counter)
+    checkpoint: bytes = b""
+    checkpoint_at: int = 0
+    size: int = 0
     rank: int = 0
     lease: Lease | None = None
-    changed: trio.Event = field(default_factory=trio.Event)
 
-    def log(self, after: Cursor) -> Log:
+    def log(self, after: Cursor, *, skip: bool = True) -> Log:
         known = after.epoch == self.epoch and after.length <= len(self.entries)
+        start, checkpoint = after.length if known else 0, None
+        if skip and self.checkpoint_at > start:
+            start, checkpoint = self.checkpoint_at, self.checkpoint
+        stop, size = start, 0
+        while stop < len(self.entries) and size < PIECE_BYTES:
+            size += len(self.entries[stop])
+            stop += 1
         return Log(
             Cursor(self.epoch, len(self.entries)),
-            self.entries[after.length if known else 0 :],
+            self.entries[start:stop],
             self.lease.run_id if self.lease else None,
+            tuple(self.letters),
+            start,
+            checkpoint,
         )
 
-    def notify(self) -> None:
-        self.changed.set()
-        self.changed = trio.Event()
+    def growth(self, extras: Extras) -> int:
+        """By how many bytes these would change its size."""
+        added = [data for name, data in extras.attachments.items() if name not in self.attachments]
+        removed = [self.letters.get(letter_id, b"") for letter_id in {*extras.taken}]
+        if extras.checkpoint is not None:
+            added.append(extras.checkpoint)
+            removed.append(self.checkpoint)
+        return sum(map(len, added)) - sum(map(len, removed))
+
+    def add(self, entry: bytes, extras: Extras) -> None:
+        self.entries.append(entry)
+        for letter_id in extras.taken:
+            self.letters.pop(letter_id, None)
+        for digest, data in extras.attachments.items():
+            self.attachments.setdefault(digest, data)
+        if extras.checkpoint is not None:
+            self.checkpoint, self.checkpoint_at = extras.checkpoint, len(self.entries)
 
 
 class MemoryStore(Store):
     """Nothing survives the process. Past `max_bytes`, the longest idle threads are forgotten."""
 
-    def __init__(self, max_bytes: int = 256 * MIB) -> None:
+    def __init__(self, max_bytes: int = 256 * MIB, *, lease_seconds: float = LEASE_SECONDS) -> None:
+        self.lease_seconds = lease_seconds
         self._max_bytes = max_bytes
         self._size = 0
         self._ranks = count(1)
         # Both are in order of last update. A plain dict is slow to find its first after evictions.
         self._threads = OrderedDict[ThreadKey, _Thread]()
         self._by_owner: defaultdict[str, dict[str, _Thread]] = defaultdict(dict)
+        self._due: dict[ThreadKey, float] = {}
+        self._waiters: defaultdict[ThreadKey, set[trio.Event]] = defaultdict(set)
+        self._hourly_totals: dict[str, dict[int, Counter[str]]] = {}
 
     async def claim(
         self, lease: Lease, *, agent_id: str, name: str | None, after: Cursor = START
     ) -> Log:
+        now = time.time()
+        info = ThreadInfo(lease.key.thread_id, agent_id, name, False, now, now)
         thread = self._threads.get(lease.key)
         if thread is None:
-            now = time.time()
-            thread = _Thread(ThreadInfo(lease.key.thread_id, agent_id, name, False, now, now))
-            self._size += thread.size
+            thread = _Thread(info)
+            self._resize(thread, _BYTES_PER_THREAD)
         elif thread.lease:
             raise ThreadBusyError
+        elif not thread.entries:
+            thread.info = info
         thread.lease = lease
-        self._touch(lease.key, thread)
+        self._due.pop(lease.key, None)
+        if lease.run_id or not thread.entries:
+            self._touch(lease.key, thread)
+        self._notify(lease.key)
         log = thread.log(after)
         lease.end = log.end
         return log
 
-    async def append(self, lease: Lease, entry: bytes, *, release: bool = False) -> None:
+    async def append(
+        self,
+        lease: Lease,
+        entry: bytes,
+        *,
+        release: bool = False,
+        sync: bool = False,
+        extras: Extras = NO_EXTRAS,
+    ) -> None:
         thread = self._threads.get(lease.key)
         if thread is None or thread.lease is not lease:
             raise LeaseLostError
-        self._make_room(len(entry))
-        thread.entries.append(entry)
-        thread.size += len(entry)
-        self._size += len(entry)
+        growth = len(entry) + (0 if extras is NO_EXTRAS else thread.growth(extras))
+        if not self._make_room(growth, thread):
+            raise StoreError("The thread store is full.")
+        self._resize(thread, growth)
+        thread.add(entry, extras)
+        if extras.counts:
+            thread.totals.update(extras.counts)
+            hours = self._hourly_totals.setdefault(lease.key.owner, {})
+            hours.setdefault(hour_of(time.time()), Counter()).update(extras.counts)
         lease.end = Cursor(thread.epoch, len(thread.entries))
         if release:
-            thread.lease = None
-        thread.notify()
+            self._free(lease.key, thread, None)
+        self._notify(lease.key)
 
-    async def release(self, lease: Lease) -> None:
+    async def release(self, lease: Lease, *, due_in: float | None = None) -> None:
         thread = self._threads.get(lease.key)
         if thread is not None and thread.lease is lease:
-            thread.lease = None
-            thread.notify()
-            if not thread.entries:
-                self._remove(lease.key)
+            self._free(lease.key, thread, due_in)
+            self._notify(lease.key)
 
-    async def read(self, key: ThreadKey, after: Cursor = START) -> Log:
+    async def read(self, key: ThreadKey, after: Cursor = START, *, skip: bool = True) -> Log:
         thread = self._threads.get(key)
-        return thread.log(after) if thread else Log()
+        return thread.log(after, skip=skip) if thread else Log()
 
     async def wait(self, key: ThreadKey, seen: Log) -> None:
-        thread = self._threads.get(key)
-        if thread and thread.log(seen.end) == Log(seen.end, [], seen.live_run_id):
-            await thread.changed.wait()
-        else:
+        now = await self.read(key, seen.end)
+        if (now.end, now.live_run_id, now.letters) != (seen.end, seen.live_run_id, seen.letters):
             await trio.lowlevel.checkpoint()
+            return
+        waiters, woken = self._waiters[key], trio.Event()
+        waiters.add(woken)
+        try:
+            await woken.wait()
+        finally:
+            waiters.remove(woken)
+            if not waiters:
+                del self._waiters[key]
 
-    async def request_stop(self, key: ThreadKey, run_id: str | None = None) -> str | None:
+    async def send(self, key: ThreadKey, letter_id: str, letter: bytes, *, room: int) -> bool:
         thread = self._threads.get(key)
-        if thread is None or thread.lease is None or run_id not in (None, thread.lease.run_id):
-            return None
-        thread.lease.on_stop()
-        return thread.lease.run_id
+        if thread is None or not (thread.entries or thread.lease):
+            return False
+        if letter_id in thread.letters:
+            return True
+        if len(thread.letters) >= room:
+            raise InboxFullError
+        if not self._make_room(len(letter), thread) and len(letter) > SMALL_LETTER_BYTES:
+            raise StoreError("The thread store is full.")
+        self._resize(thread, len(letter))
+        thread.letters[letter_id] = letter
+        self._notify(key)
+        if thread.lease:
+            thread.lease.on_mail()
+        else:
+            self._due.setdefault(key, trio.current_time() + self.lease_seconds)
+        return True
+
+    async def letters(self, key: ThreadKey, ids: Collection[str] | None = None) -> dict[str, bytes]:
+        inbox = self._threads[key].letters if key in self._threads else {}
+        return {name: letter for name, letter in inbox.items() if ids is None or name in ids}
+
+    async def unattended(self, limit: int) -> list[ThreadKey]:
+        now = trio.current_time()
+        return list(islice((key for key, due in self._due.items() if due <= now), limit))
+
+    async def attachment(self, key: ThreadKey, digest: str) -> bytes | None:
+        return self._threads[key].attachments.get(digest) if key in self._threads else None
+
+    async def totals(
+        self, owner: str, *, thread_id: str | None = None, since: float | None = None
+    ) -> dict[str, int]:
+        if thread_id is not None:
+            thread = self._threads.get(ThreadKey(owner, thread_id))
+            return dict(thread.totals) if thread else {}
+        totals = Counter[str]()
+        for hour, counts in self._hourly_totals.get(owner, {}).items():
+            if hour >= hour_of(since or 0):
+                totals.update(counts)
+        return dict(totals)
 
     async def list_threads(
         self,
@@ -122,6 +222,8 @@ class MemoryStore(Store):
         include_archived: bool = False,
         limit: int = 50,
         cursor: str | None = None,
+        search: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> ThreadPage:
         try:
             below = float("inf") if cursor is None else int(cursor)
@@ -134,22 +236,29 @@ class MemoryStore(Store):
                 and thread.entries
                 and agent_id in (None, thread.info.agent_id)
                 and (include_archived or not thread.info.archived)
+                and thread.info.matches(search, metadata)
             ):
                 if len(page) == limit:
                     return ThreadPage([listed.info for listed in page], str(page[-1].rank))
                 page.append(thread)
         return ThreadPage([listed.info for listed in page], None)
 
+    async def owners(self) -> list[str]:
+        return list({key.owner for key, thread in self._threads.items() if thread.entries})
+
     async def update(
-        self, key: ThreadKey, *, name: str | None = None, archived: bool | None = None
+        self,
+        key: ThreadKey,
+        *,
+        name: str | None = None,
+        archived: bool | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> ThreadInfo | None:
         thread = self._threads.get(key)
         if thread is None or not thread.entries:
             return None
-        if name is not None:
-            thread.info = replace(thread.info, name=name)
-        if archived is not None:
-            thread.info = replace(thread.info, archived=archived)
+        given: dict[str, Any] = {"name": name, "archived": archived, "metadata": deepcopy(metadata)}
+        thread.info = replace(thread.info, **{k: v for k, v in given.items() if v is not None})
         self._touch(key, thread)
         return thread.info
 
@@ -159,7 +268,6 @@ class MemoryStore(Store):
         thread = self._remove(key)
         if thread.lease:
             thread.lease.on_lost()
-        thread.notify()
         return bool(thread.entries)
 
     async def expire(self, before: float) -> int:
@@ -172,6 +280,19 @@ class MemoryStore(Store):
             self._remove(key)
         return len(old)
 
+    def _free(self, key: ThreadKey, thread: _Thread, due_in: float | None) -> None:
+        thread.lease = None
+        if due_in is None and thread.letters:
+            due_in = self.lease_seconds
+        if not (thread.entries or thread.letters):
+            self._remove(key)
+        elif thread.entries and due_in is not None:
+            self._due[key] = trio.current_time() + due_in
+
+    def _notify(self, key: ThreadKey) -> None:
+        for woken in self._waiters.get(key, ()):
+            woken.set()
+
     def _touch(self, key: ThreadKey, thread: _Thread) -> None:
         thread.info = replace(thread.info, updated_at=time.time())
         thread.rank = next(self._ranks)
@@ -179,26 +300,33 @@ class MemoryStore(Store):
         self._threads.pop(key, None)
         owned.pop(key.thread_id, None)
         self._threads[key] = owned[key.thread_id] = thread
-        thread.notify()
+
+    def _resize(self, thread: _Thread, growth: int) -> None:
+        thread.size += growth
+        self._size += growth
 
     def _remove(self, key: ThreadKey) -> _Thread:
         thread = self._threads.pop(key)
         self._size -= thread.size
+        self._due.pop(key, None)
         del self._by_owner[key.owner][key.thread_id]
         if not self._by_owner[key.owner]:
             del self._by_owner[key.owner]
+        self._notify(key)
         return thread
 
-    def _make_room(self, needed: int) -> None:
+    def _make_room(self, needed: int, growing: _Thread) -> bool:
+        """Forget idle threads, if that makes enough room. One with work left to do is not idle."""
         excess = self._size + needed - self._max_bytes
         doomed = []
         for key, thread in self._threads.items():
             if excess <= 0:
                 break
-            if not thread.lease:
+            if not (thread.lease or key in self._due or thread is growing):
                 doomed.append(key)
                 excess -= thread.size
         if excess > 0:
-            raise StoreError("The thread store is full.")
+            return False
         for key in doomed:
             self._remove(key)
+        return True

@@ -27,7 +27,7 @@ RECONNECT_SECONDS = 0.2
 
 
 @asynccontextmanager
-async def open_redis_store(address: str) -> AsyncIterator[Store]:
+async def open_redis_store(address: str, lease_seconds: float) -> AsyncIterator[Store]:
     store = RedisStore(Server(address))
     try:
         await trio.to_thread.run_sync(store.start)

@@ -32,7 +32,7 @@ _WRITES = ("claim", "append", "release")
 
 
 @asynccontextmanager
-async def open_sqlite_store(location: str) -> AsyncIterator[Store]:
+async def open_sqlite_store(location: str, lease_seconds: float) -> AsyncIterator[Store]:
     if location in ("", ":memory:"):
         raise ConfigurationError("sqlite: needs a file's path. To keep no file, use memory.")
     path = Path(location)
