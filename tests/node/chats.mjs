@@ -1,0 +1,117 @@
+// Three real clients behind one interface: what a user does in a chat, and what it then shows.
+//
+// `shown()` lists [kind, text] pairs in order, so that it does not matter how a client groups them.
+import { useAgUiRuntime } from "@assistant-ui/react-ag-ui";
+import { ChatClient, fetchServerSentEvents } from "@tanstack/ai-client";
+import { createElement } from "react";
+import renderer from "react-test-renderer";
+import { HttpAgent } from "@ag-ui/client";
+
+const approvals = (interrupts) =>
+  interrupts.map(({ id }) => ({ interruptId: id, status: "resolved", payload: { approved: true } }));
+
+const fail = (error) => console.error(error);
+
+async function until(condition) {
+  do await new Promise((resolve) => setTimeout(resolve, 5));
+  while (!condition());
+}
+
+function official(url, threadId) {
+  const agent = new HttpAgent({ url, threadId });
+  const run = (parameters) =>
+    agent.runAgent(parameters, { onRunErrorEvent: ({ event }) => fail(event) });
+  const beforeLastQuestion = () => agent.messages.findLastIndex(({ role }) => role === "user");
+  return {
+    say(content) {
+      agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
+      return run();
+    },
+    approve: () => run({ resume: approvals(agent.pendingInterrupts) }),
+    regenerate() {
+      agent.setMessages(agent.messages.slice(0, beforeLastQuestion() + 1));
+      return run();
+    },
+    edit(content) {
+      const index = beforeLastQuestion();
+      agent.setMessages([...agent.messages.slice(0, index), { ...agent.messages[index], content }]);
+      return run();
+    },
+    state: () => agent.state,
+    shown: () =>
+      agent.messages.flatMap(({ role, content, toolCalls = [] }) => [
+        ...(content ? [[role, content]] : []),
+        ...toolCalls.map((call) => ["call", call.function.name]),
+      ]),
+  };
+}
+
+async function assistantUi(url, threadId) {
+  const agent = new HttpAgent({ url: `${url}?history=exact`, threadId });
+  let runtime;
+  const Page = () => void (runtime = useAgUiRuntime({ agent, onError: fail }));
+  globalThis.IS_REACT_NATIVE_TEST_ENVIRONMENT = true; // the renderer warns anywhere else
+  renderer.create(createElement(Page));
+  await until(() => runtime);
+
+  const thread = () => runtime.thread.getState();
+  const last = (wanted) =>
+    runtime.thread.getMessageByIndex(thread().messages.findLastIndex(({ role }) => role === wanted));
+  async function run(start) {
+    let ended = false;
+    agent.subscribe({ onRunFinalized: () => void (ended = true) });
+    start();
+    await until(() => ended && !thread().isRunning);
+  }
+  return {
+    say: (content) => run(() => runtime.thread.append(content)),
+    approve: () =>
+      run(() =>
+        runtime.unstable_submitInterruptResponses(approvals(runtime.unstable_getPendingInterrupts())),
+      ),
+    regenerate: () => run(() => last("assistant").reload()),
+    edit: (content) =>
+      run(() => {
+        const { composer } = last("user");
+        composer.beginEdit();
+        composer.setText(content);
+        composer.send();
+      }),
+    state: () => thread().state,
+    shown: () =>
+      thread().messages.flatMap(({ role, content }) =>
+        content.flatMap(({ type, text, toolName, result }) =>
+          type === "tool-call"
+            ? [["call", toolName], ...(result === undefined ? [] : [["tool", result]])]
+            : [[type === "text" ? role : type, text]],
+        ),
+      ),
+  };
+}
+
+function tanStack(url, threadId) {
+  const client = new ChatClient({ connection: fetchServerSentEvents(url), threadId, onError: fail });
+  const describe = {
+    text: ({ content }, role) => [role, content],
+    thinking: ({ content }) => ["reasoning", content],
+    "tool-call": ({ name }) => ["call", name],
+    "tool-result": ({ content }) => ["tool", content],
+  };
+  return {
+    say: (content) => client.sendMessage(content),
+    approve: () => client.resumeInterruptsUnsafe(approvals(client.getInterruptDescriptors())),
+    regenerate: () => client.reload(),
+    edit(content) {
+      const messages = client.getMessages();
+      const index = messages.findLastIndex(({ role }) => role === "user");
+      const edited = { ...messages[index], parts: [{ type: "text", content }] };
+      client.setMessagesManually([...messages.slice(0, index), edited]);
+      return client.reload();
+    },
+    state: () => null, // it keeps none
+    shown: () =>
+      client.getMessages().flatMap(({ role, parts }) => parts.map((part) => describe[part.type](part, role))),
+  };
+}
+
+export const chats = { official, assistantUi, tanStack };
