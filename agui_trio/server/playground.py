@@ -10,7 +10,8 @@ from quart_trio.wrappers import TrioResponse
 
 def add_playground(app: Quart) -> None:
     """Serve it at the root. It is one document, so it works under any prefix or proxy path."""
-    style, script = _read("playground.css"), _read("thread.js") + _read("playground.js")
+    style = _read("playground.css")
+    script = "".join(map(_read, ["rejoin.js", "thread.js", "playground.js"]))
     page = _read("playground.html").format(style=style, script=script)
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "

@@ -9,6 +9,9 @@ export default {
         rewrite: (path) => path.slice("/api".length),
         // The proxy signs in for the page, so that no key is built into it.
         headers: { Authorization: `Bearer ${AGUI_API_KEY}` },
+        // Vite would leave the page waiting on a stream whose server has died.
+        configure: (proxy) =>
+          proxy.on("proxyRes", (answer, _, toPage) => answer.on("error", () => toPage.destroy())),
       },
     },
   },

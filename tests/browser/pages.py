@@ -1,4 +1,4 @@
-"""Serving the example, and using it as a person would."""
+"""Serving the example, and using it and the playground as a person would."""
 
 import json
 import re
@@ -91,3 +91,25 @@ class Chat:
 
     def accent_color(self):
         return self.page.locator("nav h1").evaluate("node => getComputedStyle(node).color")
+
+
+class Playground:
+    def __init__(self, page, url):
+        self.page = page
+        self.replies = page.locator(".assistant")
+        page.goto(url)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def send(self, text):
+        self.page.get_by_label("Message").fill(text)
+        self.button("Send").click()
+
+    def wait_for(self, text):
+        expect(self.replies.last).to_contain_text(text)
+        expect(self.button("Send")).to_be_visible()
+
+    @property
+    def state(self):
+        return json.loads(self.page.locator("#state").text_content())

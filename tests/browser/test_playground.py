@@ -1,7 +1,5 @@
 """The playground, in a browser."""
 
-import json
-
 import httpx
 import pytest
 from playwright.sync_api import expect
@@ -9,28 +7,7 @@ from playwright.sync_api import expect
 from tests.support.processes import hypercorn
 
 from .agents import MARKUP
-
-
-class Playground:
-    def __init__(self, page, url):
-        self.page = page
-        self.replies = page.locator(".assistant")
-        page.goto(url)
-
-    def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
-
-    def send(self, text):
-        self.page.get_by_label("Message").fill(text)
-        self.button("Send").click()
-
-    def wait_for(self, text):
-        expect(self.replies.last).to_contain_text(text)
-        expect(self.button("Send")).to_be_visible()
-
-    @property
-    def state(self):
-        return json.loads(self.page.locator("#state").text_content())
+from .pages import Playground
 
 
 @pytest.fixture(scope="module")

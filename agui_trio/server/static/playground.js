@@ -2,6 +2,7 @@
 
 const MOST_EVENT_ROWS = 500;
 const base = location.pathname.replace(/\/+$/, "");
+const fetchFromServer = rejoiningFetch(`${location.origin}${base}`);
 const place = new URLSearchParams(location.hash.slice(1));
 const thread = new Thread();
 const drawn = new Map();
@@ -120,7 +121,7 @@ function drawInterrupts() {
 
 async function request(path, body) {
   const key = sessionStorage.getItem(`key:${base}`);
-  const response = await fetch(`${location.origin}${base}${path}`, {
+  const response = await fetchFromServer(`${location.origin}${base}${path}`, {
     method: body ? "POST" : "GET",
     headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
     body: body && JSON.stringify(body),
@@ -135,22 +136,22 @@ const agentPath = (operation) => `/agent/${encodeURIComponent(place.get("agent")
 
 // Returns whether a run started.
 async function follow(operation, fields) {
-  let [started, open] = [false, false];
+  let started = false;
   [$("send").hidden, $("stop").hidden] = [true, false];
   try {
     const input = { threadId: place.get("thread"), runId: newId(), protocolVersion: "1.0", messages: [] };
     for await (const event of readEvents(await request(agentPath(operation), { ...input, ...fields }))) {
-      if (event.type.startsWith("RUN_")) open = event.type === "RUN_STARTED";
-      if (open && !started) fields?.messages?.forEach((message) => thread.add(message));
-      started ||= open;
+      if (event.type === "RUN_STARTED" && !started) {
+        started = true;
+        fields?.messages?.forEach((message) => thread.add(message));
+      }
       if (event.type === "RUN_ERROR") showProblem(`${event.message} (${event.code})`);
       undrawnEvents.push(structuredClone(event));
       thread.apply(event);
       frame ??= requestAnimationFrame(draw);
     }
-    if (open) throw new Error("The stream ended early.");
   } catch (error) {
-    showProblem(open ? "The connection was lost. Reload to rejoin the run." : error.message);
+    showProblem(error.message);
   }
   [$("send").hidden, $("stop").hidden] = [false, true];
   $("send").disabled = thread.interrupts.length > 0;
