@@ -1,6 +1,8 @@
-"""``agui-trio serve``: the stock app on hypercorn, in this process."""
+"""``agui-trio serve``: the stock app on hypercorn, in this process or in workers."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +12,7 @@ import typer
 
 from ..errors import ConfigurationError, unwrapped
 from ..process import log_to_stderr, tune_for_serving
+from .workers import STOP_SIGNALS, Parent, Workers
 
 if TYPE_CHECKING:
     from hypercorn.config import Config
@@ -17,7 +20,6 @@ if TYPE_CHECKING:
     from ..server import App
 
 _KEEP_ALIVE_SECONDS = 75  # longer than a proxy keeps an idle connection, which is usually 60 s
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _File = partial(typer.Option, exists=True, dir_okay=False)
 
@@ -30,6 +32,13 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     model: Annotated[str | None, typer.Option(help="PROVIDER:NAME, as in AGUI_MODEL.")] = None,
     store: Annotated[str | None, typer.Option(help="memory, sqlite:PATH or redis://...")] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, help="Serve in this many processes, replacing any that die."),
+    ] = None,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Start again when a Python file or .env changes.")
+    ] = False,
     graceful_timeout: Annotated[
         float, typer.Option(min=0, help="Seconds that live runs get at shutdown.")
     ] = 25,
@@ -41,42 +50,76 @@ def serve(
     # Imported here, so that the other commands start without the web framework.
     from hypercorn.config import Config
 
-    from ..settings import Settings
-    from ..stock import build_app
-
     if (certfile is None) != (keyfile is None):
         raise ConfigurationError("--certfile and --keyfile go together.")
     if agent and model:
         raise ConfigurationError("Name an agent or --model, not both.")
     log_to_stderr()
-    given = {"agent": agent or (model and ""), "model": model, "store": store}
-    settings = Settings.load({name: value for name, value in given.items() if value is not None})
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    parent = Parent.of_this_process()
     config = Config.from_mapping(
-        bind=[f"[{host}]:{port}" if ":" in host else f"{host}:{port}"],
+        bind=[f"fd://{parent.listener_descriptor}" if parent else address],
         graceful_timeout=graceful_timeout,
         keep_alive_timeout=_KEEP_ALIVE_SECONDS,
-        websocket_max_message_size=settings.limits.body_bytes,
         include_server_header=False,
         accesslog="-" if access_log else None,
         certfile=certfile,
         keyfile=keyfile,
     )
+    if (workers or reload) and not parent:
+        with _naming_the_address(address):
+            sockets = config.create_sockets()
+            (listener,) = sockets.secure_sockets or sockets.insecure_sockets
+            listener.listen(config.backlog)  # connections wait here while a worker is replaced
+            pool = Workers(listener, workers or 1, graceful_timeout=graceful_timeout, reload=reload)
+            trio.run(pool.run_until_signalled)
+        return
+
+    from ..settings import Settings
+    from ..stock import build_app
+
+    given = {"agent": agent or (model and ""), "model": model, "store": store}
+    settings = Settings.load({name: value for name, value in given.items() if value is not None})
+    if settings.store == "memory" and (workers or 1) > 1:
+        raise ConfigurationError("Workers cannot share the memory store. Use SQLite or Redis.")
+    config.websocket_max_message_size = settings.limits.body_bytes
     app = build_app(settings)
     tune_for_serving()
+    with _naming_the_address(address):
+        trio.run(_serve_until_stopped, app, config, parent)
+
+
+@contextmanager
+def _naming_the_address(address: str) -> Iterator[None]:
     try:
         with unwrapped():
-            trio.run(_serve_until_signalled, app, config)
+            yield
     except OSError as error:
-        raise ConfigurationError(f"Cannot serve on {config.bind[0]}: {error}") from None
+        raise ConfigurationError(f"Cannot serve on {address}: {error}") from None
 
 
-async def _serve_until_signalled(app: "App", config: "Config") -> None:
+async def _serve_until_stopped(app: "App", config: "Config", parent: Parent | None) -> None:
     from hypercorn.trio import serve as serve_app
 
-    async def signalled() -> None:
-        await anext(signals)
-        for number in _SIGNALS:  # a second one does not wait
-            signal.signal(number, signal.SIG_DFL)
+    stopping = trio.Event()
 
-    with trio.open_signal_receiver(*_SIGNALS) as signals:
-        await serve_app(app, config, shutdown_trigger=signalled)
+    async def obey_signals() -> None:
+        async for _ in signals:
+            stopping.set()
+            # A second one does not wait. But Ctrl-C reaches a worker twice, so its parent counts.
+            if not parent:
+                for number in STOP_SIGNALS:
+                    signal.signal(number, signal.SIG_DFL)
+
+    async def follow(parent: Parent) -> None:
+        await parent.report_serving_and_wait_until_gone()
+        stopping.set()
+
+    with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
+        async with trio.open_nursery() as watchers:
+            watchers.start_soon(obey_signals)
+            async with trio.open_nursery() as server:
+                await server.start(partial(serve_app, app, config, shutdown_trigger=stopping.wait))
+                if parent:
+                    watchers.start_soon(follow, parent)
+            watchers.cancel_scope.cancel()
