@@ -20,7 +20,8 @@ from .base import (
     ThreadPage,
 )
 from .memory import MemoryStore
-from .sqlite import open_sqlite_store
+from .shared import open_shared_store
+from .sqlite import SQLiteBackend
 
 __all__ = [
     "DEFAULT_STORE",
@@ -55,11 +56,11 @@ def open_store(
         return nullcontext(MemoryStore(lease_seconds=lease_seconds))
     scheme, _, path = address.partition(":")
     if scheme.lower() == "sqlite":
-        return open_sqlite_store(path, lease_seconds)
+        return open_shared_store(SQLiteBackend, path, lease_seconds)
     if scheme.lower() in ("redis", "rediss"):
-        if find_spec("coredis") is None:
+        if find_spec("redis") is None:
             raise ConfigurationError("The Redis store needs: pip install 'agui-trio[redis]'")
-        from .redis import open_redis_store
+        from .redis import RedisBackend
 
-        return open_redis_store(address, lease_seconds)
+        return open_shared_store(RedisBackend, address, lease_seconds)
     raise ConfigurationError("The store must be memory, sqlite:PATH or redis://HOST.")

@@ -63,6 +63,11 @@ class Log:
         """Where to read on. It is `end` once there is nothing more."""
         return Cursor(self.end.epoch, self.start + len(self.entries))
 
+    def differs_from(self, seen: "Log") -> bool:
+        """Whether `Store.wait` has something to return for."""
+        here = self.end, self.live_run_id, self.letters
+        return here != (seen.end, seen.live_run_id, seen.letters)
+
 
 @dataclass(frozen=True, slots=True)
 class Extras:
@@ -191,7 +196,8 @@ class Store(ABC):
     async def release(self, lease: Lease, *, due_in: float | None = None) -> None:
         """Give a lease up. With `due_in`, the thread is unattended after that many seconds.
 
-        Never raises: a lease that the backend cannot drop is left to expire.
+        Never raises: a lease that the backend cannot drop is left to expire. Giving up a lease
+        that has expired changes nothing, so its thread stays unattended.
         """
 
     @abstractmethod

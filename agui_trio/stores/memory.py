@@ -159,8 +159,7 @@ class MemoryStore(Store):
         return thread.log(after, skip=skip) if thread else Log()
 
     async def wait(self, key: ThreadKey, seen: Log) -> None:
-        now = await self.read(key, seen.end)
-        if (now.end, now.live_run_id, now.letters) != (seen.end, seen.live_run_id, seen.letters):
+        if (await self.read(key, seen.end)).differs_from(seen):
             await trio.lowlevel.checkpoint()
             return
         waiters, woken = self._waiters[key], trio.Event()

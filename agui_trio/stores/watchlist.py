@@ -1,6 +1,6 @@
 """The leases and waiters of one process.
 
-A backend's own thread renews and surveys them, so a busy event loop never costs a run its lease.
+The worker's thread renews and surveys them, so a busy event loop never costs a run its lease.
 That thread only takes copies; every change is made in the trio thread.
 """
 
@@ -10,10 +10,14 @@ from dataclasses import dataclass, field
 
 import trio
 
-from .base import LEASE_SECONDS, Lease, Log, ThreadKey
-from .jobs import Head
+from .backend import Head, unescape
+from .base import Lease, Log, ThreadKey
 
-RENEW_SECONDS = LEASE_SECONDS / 6
+
+def log_of(head: Head) -> Log:
+    """What a reader who has all the entries gets."""
+    run_id = unescape(head.run_id) if head.token else None
+    return Log(head.end, [], run_id, tuple(map(unescape, head.letters)), head.length)
 
 
 @dataclass(eq=False, slots=True)
@@ -23,7 +27,7 @@ class Waiter:
     woken: trio.Event = field(default_factory=trio.Event)
 
     def is_behind(self, head: Head) -> bool:
-        return (head.end, head.live_run_id) != (self.seen.end, self.seen.live_run_id)
+        return log_of(head).differs_from(self.seen)
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +36,7 @@ class Hold:
     lease: Lease
     settled: bool = False
     """False while the claim or the release is under way, when a missing lease is not a lost one."""
-    told_to_stop: bool = False
+    mail: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +45,8 @@ class Survey:
 
     holds: list[Hold]
     waiters: list[Waiter]
-
-    @property
-    def keys(self) -> list[ThreadKey]:
-        return list({hold.key for hold in self.holds} | {waiter.key for waiter in self.waiters})
+    put_off: set[ThreadKey]
+    """Threads whose lease is not settled yet."""
 
 
 class Watchlist:
@@ -52,33 +54,37 @@ class Watchlist:
 
     def __init__(self) -> None:
         self.holds: dict[Lease, Hold] = {}
-        self._waiters: set[Waiter] = set()
+        self.waiters: dict[ThreadKey, frozenset[Waiter]] = {}
         self._trio = trio.lowlevel.current_trio_token()
 
     def __bool__(self) -> bool:
-        return bool(self.holds or self._waiters)
-
-    @property
-    def has_waiters(self) -> bool:
-        return bool(self._waiters)
+        return bool(self.holds or self.waiters)
 
     @contextmanager
     def waiting(self, key: ThreadKey, seen: Log) -> Iterator[Waiter]:
         waiter = Waiter(key, seen)
-        self._waiters.add(waiter)
+        self.waiters[key] = self.waiters.get(key, frozenset()) | {waiter}
         try:
             yield waiter
         finally:
-            self._waiters.remove(waiter)
+            self.waiters[key] -= {waiter}
+            if not self.waiters[key]:
+                del self.waiters[key]
 
-    def renewals(self) -> list[Hold]:
-        return list(self.holds.copy().values())
+    def tokens(self) -> dict[str, ThreadKey]:
+        return {lease.token: hold.key for lease, hold in self.holds.copy().items()}
 
-    def survey(self, only: Collection[ThreadKey] | None = None) -> Survey:
-        return Survey(
-            [h for h in self.renewals() if h.settled and (only is None or h.key in only)],
-            [w for w in self._waiters.copy() if only is None or w.key in only],
-        )
+    def survey(self, only: Collection[ThreadKey] | None) -> Survey:
+        holds, put_off = [], set()
+        for hold in self.holds.copy().values():
+            if only is None or hold.key in only:
+                if hold.settled:
+                    holds.append(hold)
+                else:
+                    put_off.add(hold.key)
+        keys = self.waiters.copy() if only is None else only
+        waiters = [waiter for key in keys for waiter in self.waiters.get(key, ())]
+        return Survey(holds, waiters, put_off)
 
     def report(self, survey: Survey, heads: Mapping[ThreadKey, Head]) -> None:
         """Pass on what a survey found. A key is missing if the backend failed to answer for it."""
@@ -88,7 +94,7 @@ class Watchlist:
             (hold, head)
             for hold in survey.holds
             if (head := heads.get(hold.key)) is not None
-            and (head.token != hold.lease.token or (head.stop and not hold.told_to_stop))
+            and (head.token != hold.lease.token or head.mail > hold.mail)
         ]
         if woken or news:
             self._trio.run_sync_soon(self._deliver, woken, news)
@@ -100,15 +106,15 @@ class Watchlist:
             self.tell(hold, head)
 
     def tell(self, hold: Hold, head: Head) -> None:
-        """Call a lease's `on_lost` or `on_stop` if the head gives cause, each at most once."""
+        """Call a lease's `on_lost` or `on_mail`, if the head gives cause."""
         if not hold.settled or hold.lease not in self.holds:
             return
         if head.token != hold.lease.token:
             del self.holds[hold.lease]
             hold.lease.on_lost()
-        elif head.stop and not hold.told_to_stop:
-            hold.told_to_stop = True
-            hold.lease.on_stop()
+        elif head.mail > hold.mail:
+            hold.mail = head.mail
+            hold.lease.on_mail()
 
     def settled_on(self, key: ThreadKey) -> list[Hold]:
         return [hold for hold in self.holds.values() if hold.settled and hold.key == key]

@@ -26,6 +26,13 @@ async def refusal(address):
     return refused.value.message
 
 
+async def until_unattended(store, seconds=10):
+    with trio.fail_after(seconds):
+        while not (keys := await store.unattended(100)):
+            await trio.sleep(0.02)
+    return keys
+
+
 async def eventually(condition, seconds=15):
     with trio.fail_after(seconds):
         while not condition():

@@ -1,27 +1,38 @@
+import re
 import uuid
 
 import pytest
 
 from agui_trio.stores import MemoryStore, open_store
 from agui_trio.testing import StoreContract
+from tests.support.needs import ROOT
 from tests.support.redis import RedisServer, redis_cluster
+
+
+def restricted(*nodes):
+    """An address for a user who may do only what the manual lists."""
+    manual = (ROOT / "docs/stores.md").read_text()
+    [rules] = re.findall(r"ACL SETUSER agui on >PASSWORD ([^`]*)", manual)
+    for node in nodes:
+        assert node.ask("ACL", "SETUSER", "agui", "on", ">secret", *rules.split()) == "OK"
+    return nodes[0].url.replace("//", "//agui:secret@")
 
 
 class TestMemory(StoreContract):
     @pytest.fixture
     def store(self):
-        return MemoryStore()
+        return MemoryStore(lease_seconds=0.2)
 
 
 class SharedContract(StoreContract):
     @pytest.fixture
     async def store(self, address):
-        async with open_store(address) as store:
+        async with open_store(address, lease_seconds=1.5) as store:
             yield store
 
     @pytest.fixture
     async def peer(self, address):
-        async with open_store(address) as store:
+        async with open_store(address, lease_seconds=1.5) as store:
             yield store
 
 
@@ -36,11 +47,11 @@ class TestRedis(SharedContract):
     @staticmethod
     def url(tmp_path_factory):
         with RedisServer(tmp_path_factory.mktemp("redis")) as server:
-            yield server.url
+            yield restricted(server)
 
     @pytest.fixture
     def address(self, url):
-        return f"{url}?prefix={uuid.uuid4().hex}"
+        return f"{url}?prefix=agui-{uuid.uuid4().hex}"
 
 
 class TestRedisCluster(TestRedis):
@@ -48,4 +59,4 @@ class TestRedisCluster(TestRedis):
     @staticmethod
     def url(tmp_path_factory):
         with redis_cluster(tmp_path_factory.mktemp("cluster")) as nodes:
-            yield nodes[0].url
+            yield restricted(*nodes)

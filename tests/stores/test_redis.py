@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from agui_trio.errors import ConfigurationError, StoreError
-from agui_trio.stores import LEASE_SECONDS, ThreadKey, open_store
+from agui_trio.stores import LEASE_SECONDS, SMALL_LETTER_BYTES, Extras, Lease, ThreadKey, open_store
 from tests.stores.helpers import KEY, claim, refusal, write
 from tests.support.redis import RedisServer
 
@@ -56,6 +56,22 @@ async def test_a_lost_reply_neither_repeats_nor_fails_a_write(redis, nursery):
         assert proxy.doomed is None
         log = await store.read(KEY)
         assert (log.entries, log.live_run_id) == ([b"earlier", b"middle", b"final"], None)
+
+
+async def test_a_letter_that_was_taken_before_its_repeat_is_not_sent_twice(redis, nursery):
+    proxy = LossyProxy(redis.port)
+    [listener] = await nursery.start(partial(trio.serve_tcp, proxy, 0, host="127.0.0.1"))
+    address = f"redis://127.0.0.1:{listener.socket.getsockname()[1]}"
+    async with open_store(redis.url) as holder, open_store(address) as sender:
+        await write(sender)
+        mail = trio.Event()
+        lease = await claim(holder, on_mail=mail.set)
+        proxy.doomed = b"dear holder"
+        async with trio.open_nursery() as sending:
+            sending.start_soon(partial(sender.send, KEY, "a", b"dear holder", room=1))
+            await mail.wait()
+            await holder.append(lease, b"2", extras=Extras(taken=["a"]))
+        assert (proxy.doomed, await holder.letters(KEY)) == (None, {})
 
 
 async def test_a_run_and_its_follower_survive_a_restart(redis):
@@ -108,9 +124,11 @@ async def test_a_full_redis_refuses_writes_but_still_reads_stops_and_deletes(red
         ):
             with pytest.raises(StoreError) as error:
                 await refused()
-            assert "OOM" in str(error.value.__cause__)
+            assert "maxmemory" in str(error.value.__cause__)
         assert (await store.read(KEY)).entries == [b"1"]
-        assert await store.request_stop(KEY) == "run"
+        assert await store.send(KEY, "stop", b"1" * SMALL_LETTER_BYTES, room=1)
+        await store.release(lease)
+        await store.claim(Lease(KEY, ""), agent_id="default", name=None)
         assert await store.delete(KEY)
         redis.ask("CONFIG", "SET", "maxmemory", 0)
         await write(store)
@@ -126,17 +144,21 @@ async def test_a_damaged_thread_fails_alone(redis):
 
 async def test_deleting_leaves_no_key_behind(redis):
     async with open_store(redis.url) as store:
-        await write(store)
-        await store.update(KEY, archived=True)
+        lease = await claim(store)
+        await store.append(lease, b"1", extras=Extras(attachments={"a": b"1"}, checkpoint=b"1"))
+        await store.release(lease, due_in=3600)
+        await store.update(KEY, archived=True, metadata={"a": 1})
         await store.delete(KEY)
         await store.release(await claim(store))
-    assert redis.ask("KEYS", "*") == "agui:format"
+    assert sorted(redis.ask("KEYS", "*").split()) == ["agui:format", "agui:{due}:changed_at"]
 
 
 @pytest.mark.parametrize(
     "command, reason",
     [
-        ("SET agui:format 2", "format 2"),
+        ("SET agui:format 3", "format 3"),
+        ("CONFIG SET appendonly no", "?appendonly=no"),
+        ("ACL SETUSER default -@dangerous +keys", "+info"),
         ("SET agui:format json", "another program"),
         ("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru", "noeviction"),
     ],
@@ -146,6 +168,15 @@ async def test_an_unfit_server_is_refused_untouched(redis, command, reason):
     before = redis.ask("KEYS", "*"), redis.ask("GET", "agui:format")
     assert reason in await refusal(redis.url)
     assert (redis.ask("KEYS", "*"), redis.ask("GET", "agui:format")) == before
+
+
+async def test_an_address_may_vouch_for_its_server(redis):
+    redis.ask("CONFIG", "SET", "appendonly", "no")
+    async with open_store(f"{redis.url}?appendonly=no") as store:
+        await write(store)
+    redis.ask("ACL", "SETUSER", "default", "-@dangerous")
+    async with open_store(f"{redis.url}?info=no") as store:
+        assert (await store.read(KEY)).entries == [b"1"]
 
 
 async def test_a_password_works_and_is_never_shown(tmp_path, caplog):
@@ -169,5 +200,5 @@ async def test_a_password_works_and_is_never_shown(tmp_path, caplog):
 
 
 async def test_a_missing_extra_is_named(monkeypatch, redis):
-    monkeypatch.setitem(sys.modules, "coredis", None)
+    monkeypatch.setitem(sys.modules, "redis", None)
     assert "agui-trio[redis]" in await refusal(redis.url)

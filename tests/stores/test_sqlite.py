@@ -14,7 +14,7 @@ import trio
 import trio.testing
 
 from agui_trio.errors import StoreError
-from agui_trio.stores import LEASE_SECONDS, ThreadKey, open_store
+from agui_trio.stores import LEASE_SECONDS, PIECE_BYTES, Extras, ThreadKey, open_store
 from tests.stores.helpers import KEY, claim, eventually, refusal, write
 from tests.support.needs import ROOT
 
@@ -45,7 +45,7 @@ async def test_only_its_owner_can_read_the_files(path, made_beforehand):
         ("CREATE TABLE recipes (name)", "another program"),
         ("PRAGMA journal_mode = WAL; CREATE TABLE threads (id)", "another program"),
         ("PRAGMA application_id = 7", "another program"),
-        ("PRAGMA application_id = 1095193929; PRAGMA user_version = 2", "format 2.*Upgrade"),
+        ("PRAGMA application_id = 1095193929; PRAGMA user_version = 3", "format 3.*Upgrade"),
         (None, "not a database"),
     ],
 )
@@ -65,7 +65,7 @@ async def test_an_unusable_address_is_refused(tmp_path):
     assert "No such file or directory" in await refusal(f"sqlite:{tmp_path}/missing/threads")
     assert str(tmp_path) in await refusal(f"sqlite:{tmp_path}")
     assert "use memory" in await refusal("sqlite::memory:")
-    assert "sqlite:PATH" in await refusal("postgres://localhost")
+    assert "sqlite:PATH" in await refusal("mysql://localhost")
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root can write to any file")
@@ -121,8 +121,11 @@ async def test_removed_text_is_gone_from_every_file(path, how):
     async with open_store(f"sqlite:{path}") as store, open_store(f"sqlite:{path}") as peer:
         key = ThreadKey("ada", "secret-id")
         await write(store, key, b"secret-text", name="secret-name")
-        await write(store, key, b"secret-and-long" * 10_000)
-        await store.update(key, name="secret-new-name")
+        extras = Extras([], {"a": b"secret-file"}, {"n": 1}, b"secret-checkpoint")
+        lease = await claim(store, key)
+        await store.append(lease, b"secret-and-long" * 10_000, release=True, extras=extras)
+        await store.send(key, "a", b"secret-letter", room=1)
+        await store.update(key, name="secret-new-name", metadata={"a": "secret-value"})
         await store.append(await claim(store), b"kept-text")
         await peer.read(key)
         assert mentions(path, "secret")
@@ -183,11 +186,36 @@ async def test_a_crowd_of_readers_does_not_hold_up_a_live_run(path):
         nursery.cancel_scope.cancel()
 
 
+async def test_a_large_thread_is_deleted_between_the_writes_of_others(path):
+    async with open_store(f"sqlite:{path}") as store, open_store(f"sqlite:{path}") as peer:
+        live, large = await claim(peer), await claim(store, ThreadKey("ada", "large"))
+        for _ in range(6):
+            await store.append(large, bytes(PIECE_BYTES))
+        left = set()
+        with closing(sqlite3.connect(path)) as db:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(store.delete, large.key)
+                while nursery.child_tasks:
+                    await peer.append(live, b"1")
+                    left |= {*db.execute("SELECT count(*) FROM entries WHERE length(data) > 1")}
+            assert len(left) > 3
+            assert db.execute("SELECT count(*) FROM threads").fetchone() == (1,)
+
+
+async def test_an_interrupted_delete_is_finished_by_the_next_process(path):
+    async with open_store(f"sqlite:{path}") as store:
+        await write(store, entry=b"secret")
+    execute(path, "UPDATE threads SET owner_id = '/'")
+    async with open_store(f"sqlite:{path}") as store:
+        assert await store.owners() == []
+        await eventually(lambda: not mentions(path, "secret"))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="counts one thread's wake-ups")
 async def test_an_idle_store_does_no_work(path):
     others = set(threading.enumerate())
     async with open_store(f"sqlite:{path}") as store:
-        [worker] = [t for t in {*threading.enumerate()} - others if t.name == "agui_trio.sqlite"]
+        [worker] = [t for t in {*threading.enumerate()} - others if t.name == "agui_trio.store"]
         await write(store)
         await trio.sleep(0.3)
         before = psutil.Process(worker.native_id).num_ctx_switches()
@@ -198,12 +226,13 @@ async def test_an_idle_store_does_no_work(path):
 FILL = """
 WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
 INSERT INTO threads
-SELECT n, 'ada', n, 'epoch', iif(n <= 200, 'rare', 'usual'), 'name', n > 100, n, n FROM numbers;
+SELECT n, 'ada', n, 'epoch', iif(n <= 200, 'rare', 'usual'), 'name', n > 100, n, n, NULL
+FROM numbers;
 INSERT INTO entries SELECT id, 1, x'31' FROM threads;
 """
 
 
-async def test_listing_costs_the_same_among_many_threads(tmp_path):
+async def test_listing_and_polling_cost_the_same_among_many_threads(tmp_path):
     filters = [
         {"agent_id": agent_id, "include_archived": archived}
         for agent_id in (None, "rare")
@@ -222,7 +251,10 @@ async def test_listing_costs_the_same_among_many_threads(tmp_path):
                     second = await store.list_threads("ada", cursor=first.next_cursor, **options)
                 costs.append(time.process_time() - start)
                 assert len(second.threads) == 50
-            return costs
+            start = time.process_time()
+            for _ in range(100):
+                assert await store.unattended(10) == []
+            return [*costs, time.process_time() - start]
 
     for few, many in zip(await cost(1000), await cost(100_000), strict=True):
         assert many < few * 5

@@ -1,5 +1,5 @@
 """Threads in Redis or Valkey, which several machines may share. Needs the extra `redis`."""
 
-from .store import open_redis_store
+from .database import RedisBackend
 
-__all__ = ["open_redis_store"]
+__all__ = ["RedisBackend"]

@@ -1,166 +1,157 @@
-"""A Redis server or cluster: reaching it, its keys, and running jobs on it."""
+"""A Redis server or cluster: reaching it, checking that it is fit, and running scripts on it."""
 
-from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.resources import files
-from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from typing import Any, NamedTuple
 
-import orjson
-import trio
-from coredis import Redis, RedisCluster
-from coredis.commands import Script
-from coredis.connection import TCPLocation
-from coredis.exceptions import ReadOnlyError, RedisClusterError, ResponseError
-from coredis.retry import NoRetryPolicy
+import redis
+from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.client import PubSub
+from redis.retry import Retry
 
 from ...errors import ConfigurationError
-from ..base import LEASE_SECONDS, ThreadKey
-from ..jobs import FORMAT_VERSION, PATIENCE_SECONDS, Head, Job, escape
-from ..shared import MICROSECONDS
+from ..backend import FORMAT_VERSION, REPLY_SECONDS, check_format
+from .address import Address
 
-Client = Redis[bytes] | RedisCluster[bytes]
+# After one of these, connecting again may help: it finds the new primary of a failover, say.
+_PASSING = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ReadOnlyError,
+    exceptions.ClusterError,
+    exceptions.RedisClusterException,
+    exceptions.TryAgainError,
+    exceptions.AskError,
+)
 
-REPLY_SECONDS = PATIENCE_SECONDS - 1
-"""A connection that stays silent this long is given up."""
 
-# A full Redis refuses the first script whole. It still runs the second, so that threads can be
-# read, stopped and deleted.
-_LUA = files(__package__).joinpath("jobs.lua").read_text()
-_GROWING: Script[bytes] = Script(script=f"#!lua\n{_LUA}")
-_OTHER: Script[bytes] = Script(script=f"#!lua flags=allow-oom\n{_LUA}")
+class Script:
+    """A full Redis refuses a script whole, unless it is marked to run `when_full`."""
+
+    def __init__(self, *names: str, when_full: bool) -> None:
+        sources = [files(__package__).joinpath(name).read_text() for name in names]
+        self.text = "\n".join(["#!lua flags=allow-oom" if when_full else "#!lua", *sources])
+        self.digest = hashlib.sha1(self.text.encode(), usedforsecurity=False).hexdigest()
+
+
+Call = tuple[Script, Sequence[str], Sequence[str | bytes | int]]
+
+
+class Link(NamedTuple):
+    client: Any
+    primaries: list[Any]
+    subscription: PubSub
 
 
 class Server:
-    """`str()` of it is safe to show: the address may hold a password, and this never does."""
+    def __init__(self, address: Address) -> None:
+        self.prefix = address.prefix
+        self.format_key = f"{self.prefix}:format"
+        self.is_cluster = False
+        self._address = address
+        self._link: Link | None = None
+        self._connections = ExitStack()
 
-    def __init__(self, address: str) -> None:
+    def close(self) -> None:
+        self._link = None
+        with suppress(*_PASSING):
+            self._connections.close()
+
+    @contextmanager
+    def link(self) -> Iterator[Link]:
+        """Connects if need be. Turns the failures that may pass into `ConnectionError`."""
         try:
-            url = urlsplit(address)
-            # An unencoded "/", "?" or "#" in a password would pass part of it off as the host.
-            if not url.hostname or "@" in url.path + url.query + url.fragment:
-                raise ValueError
-            self._location = TCPLocation(url.hostname, url.port or 6379)
-            int(url.path.strip("/") or 0)
-        except ValueError:
-            raise ConfigurationError(
-                "A Redis address is redis://[USER:PASSWORD@]HOST[:PORT][/NUMBER], "
-                "with special characters in the password percent-encoded."
-            ) from None
-        # coredis would accept any valid certificate, whatever host it names.
-        options = {"ssl_check_hostname": "true"} | dict(parse_qsl(url.query))
-        self._prefix = escape(options.pop("prefix", "agui"))
-        self._url = url._replace(query=urlencode(options)).geturl()
-        self._is_cluster = False
-        self.channel = f"{self._prefix}:changes"
+            self._link = self._link or self._connect()
+            yield self._link
+        except _PASSING as error:
+            self.close()
+            raise ConnectionError(" ".join(str(error).split())) from None
+        finally:
+            if self._link is None:
+                self.close()
 
-    def __str__(self) -> str:
-        return f"Redis at {self._location}"
+    def call(self, calls: Sequence[Call]) -> list[Any]:
+        """Each call's reply, or the error with which Redis refused it."""
+        with self.link() as link:
+            replies = self._pipeline(link, calls)
+            for index, call in enumerate(calls):
+                if isinstance(replies[index], exceptions.NoScriptError):
+                    link.client.script_load(call[0].text)
+                    [replies[index]] = self._pipeline(link, [call])
+                if isinstance(replies[index], _PASSING):
+                    raise replies[index]
+            return replies
 
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Client]:
-        """A client that never retries. After a failure, leave it and connect again."""
-        with trio.fail_after(REPLY_SECONDS) as setting_up:
-            if not self._is_cluster:
-                async with self._client(Redis) as client:
-                    await self._inspect(client)
-            async with self._client(RedisCluster if self._is_cluster else Redis) as client:
-                await self._check_format(client)
-                setting_up.deadline = float("inf")
-                yield client
+    def _pipeline(self, link: Link, calls: Sequence[Call]) -> list[Any]:
+        pipeline = link.client.pipeline(transaction=False)
+        for script, keys, arguments in calls:
+            pipeline.execute_command("EVALSHA", script.digest, len(keys), *keys, *arguments)
+        return list(pipeline.execute(raise_on_error=False))
 
-    def _client(self, kind: Any) -> Any:
-        options = {
-            "startup_nodes": [self._location],
-            "max_connections_per_node": True,
-            "skip_full_coverage_check": True,  # it needs CONFIG, which hosted clusters forbid
-        }
-        return kind.from_url(
-            self._url,
-            decode_components=True,
-            retry_policy=NoRetryPolicy(),
-            stream_timeout=REPLY_SECONDS,
-            max_connections=4,
-            **(options if kind is RedisCluster else {}),
+    def _connect(self) -> Link:
+        client = first = self._client(redis.Redis)
+        hello = first.execute_command("HELLO", 2)
+        facts = dict(zip(hello[::2], hello[1::2], strict=True))
+        version = facts[b"version"].decode()
+        if int(version.split(".")[0]) < 7:
+            raise ConfigurationError(f"{self._address} is version {version}; 7 is needed.")
+        self.is_cluster = facts[b"mode"] == b"cluster"
+        primaries = [first]
+        if self.is_cluster:
+            client = self._client(redis.RedisCluster, require_full_coverage=False)
+            nodes = sorted(client.get_primaries(), key=lambda node: node.name)
+            primaries = [client.get_redis_connection(node) for node in nodes]
+        if self._address.allows_info:
+            for primary in primaries:
+                self._check_settings(primary)
+        self._check_format(client)
+        subscription = self._connections.enter_context(first.pubsub())
+        subscription.subscribe(f"{self.prefix}:news")
+        subscription.get_message(timeout=REPLY_SECONDS)  # raises if it was refused
+        return Link(client, primaries, subscription)
+
+    def _client(self, kind: Any, **options: Any) -> Any:
+        client = kind.from_url(
+            self._address.url,
+            protocol=2,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=REPLY_SECONDS,
+            socket_connect_timeout=REPLY_SECONDS,
+            **options,
         )
+        self._connections.callback(client.close)
+        return client
 
-    async def _inspect(self, client: Redis[bytes]) -> None:
-        info: Any = await client.info()
-        if int(str(info["redis_version"]).split(".")[0]) < 7:
-            raise ConfigurationError(f"{self} is version {info['redis_version']}; 7 is needed.")
+    def _check_settings(self, node: Any) -> None:
+        try:
+            info = node.info()
+        except exceptions.ResponseError:
+            raise ConfigurationError(
+                f"{self._address} refuses INFO, which shows whether it keeps its data. Allow it "
+                "(+info), or check appendonly and maxmemory-policy and add ?info=no to the address."
+            ) from None
         if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
             raise ConfigurationError(
-                f"{self} would drop parts of threads when full. Set maxmemory-policy to noeviction."
+                f"{self._address} would drop parts of threads when full. "
+                "Set maxmemory-policy to noeviction."
             )
-        self._is_cluster = bool(info.get("cluster_enabled"))
+        if self._address.needs_append_only and not info.get("aof_enabled"):
+            raise ConfigurationError(
+                f"{self._address} would lose threads when it restarts. Set appendonly to yes, "
+                "or add ?appendonly=no to the address if that is meant."
+            )
 
-    async def _check_format(self, client: Client) -> None:
-        key = f"{self._prefix}:format"
-        found = await client.get(key)
+    def _check_format(self, client: Any) -> None:
+        found = client.get(self.format_key)
         if found is None:
-            await client.setnx(key, FORMAT_VERSION)
-        elif not found.isdigit():
+            client.set(self.format_key, FORMAT_VERSION, nx=True)
+        elif found.isdigit():
+            check_format(int(found), self._address)
+        else:
             raise ConfigurationError(
-                f"{self} holds another program's key {key}. Add ?prefix=NAME to the address."
+                f"{self._address} holds another program's key {self.format_key}. "
+                "Add ?prefix=NAME to the address."
             )
-        elif int(found) != FORMAT_VERSION:
-            raise ConfigurationError(
-                f"{self} has store format {int(found)}, and this version of agui-trio reads "
-                f"format {FORMAT_VERSION}. Upgrade agui-trio."
-            )
-
-    async def owners(self) -> set[str]:
-        """Everyone who has a thread, escaped."""
-        before, after = self._keys(ThreadKey("*", ""))[2].split("*")
-        async with self.connect() as client:
-            keys = client.scan_iter(match=f"{before}*{after}", count=1000)
-            return {key.decode().removeprefix(before).removesuffix(after) async for key in keys}
-
-    async def run(self, client: Client, jobs: Sequence[Job], finished: list[Job]) -> None:
-        """Add each job to `finished` as it gets its outcome. Raises if the connection fails."""
-        groups = defaultdict(list)
-        for job in jobs:
-            script = _GROWING if job.action in ("claim", "append") else _OTHER
-            groups[script, job.key.owner if self._is_cluster else ""].append(job)
-
-        async def run_group(script: Script[bytes], group: list[Job]) -> None:
-            for job, outcome in zip(group, await self._call(client, script, group), strict=True):
-                job.outcome = outcome
-            finished.extend(group)
-
-        with trio.fail_after(REPLY_SECONDS):
-            async with trio.open_nursery() as nursery:
-                for (script, _), group in groups.items():
-                    nursery.start_soon(run_group, script, group)
-
-    async def _call(self, client: Client, script: Script[bytes], jobs: list[Job]) -> list[Any]:
-        keys = [name for job in jobs for name in self._keys(job.key)]
-        batch = orjson.dumps([(job.action, *job.key, job.arguments) for job in jobs])
-        arguments = [self.channel, int(LEASE_SECONDS * MICROSECONDS), batch]
-        try:
-            replies: Any = await script(keys, [*arguments, *(j.entry for j in jobs)], client)  # type: ignore[list-item]
-        except (ReadOnlyError, RedisClusterError):
-            raise  # a failover: connecting again finds the new primary
-        except ResponseError as refusal:
-            return [refusal] * len(jobs)
-        return [_outcome(job, *reply) for job, reply in zip(jobs, replies, strict=True)]
-
-    def _keys(self, key: ThreadKey) -> tuple[str, str, str]:
-        # The braces put all that one script touches for an owner in one cluster slot.
-        home = f"{self._prefix}:{{owner:{key.owner}}}"
-        return f"{home}:thread:{key.thread_id}", f"{home}:log:{key.thread_id}", f"{home}:list"
-
-
-def _outcome(job: Job, succeeded: int, reply: Any) -> Any:
-    if not succeeded:
-        return ResponseError(_decoded(reply))
-    if job.action in ("claim", "read"):
-        return Head(*_decoded(reply[0])), reply[1]
-    return Head(*_decoded(reply)) if job.action in ("head", "stop") else _decoded(reply)
-
-
-def _decoded(reply: Any) -> Any:
-    if isinstance(reply, list):
-        return [_decoded(item) for item in reply]
-    return reply.decode() if isinstance(reply, bytes) else reply

@@ -1,5 +1,5 @@
 """Threads in one SQLite file, which the processes of one machine may share."""
 
-from .store import open_sqlite_store
+from .database import SQLiteBackend
 
-__all__ = ["open_sqlite_store"]
+__all__ = ["SQLiteBackend"]

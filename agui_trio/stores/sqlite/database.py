@@ -1,263 +1,223 @@
-"""The SQL behind each job.
-
-Python gives up the GIL around every statement and every row, and a busy event loop is slow to hand
-it back. So a batch goes in as one JSON value, results come out as one row, and each write is a
-single statement: the file's write lock is never held while this thread waits for the GIL.
-"""
+"""The backend: which statements each request takes."""
 
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import orjson
 
-from ..base import LEASE_SECONDS, ThreadKey
-from ..jobs import Head, Job
-from ..shared import MICROSECONDS
-from ..watchlist import Hold
-from .file import BUSY_SECONDS
-
-# Evaluated once the statement has its lock, however long that took.
-_NOW = f"CAST((julianday('now') - 2440587.5) * 86400 * {MICROSECONDS} AS INTEGER)"
-_RENEWED = f"{_NOW} + {int(LEASE_SECONDS * MICROSECONDS)}"
-# A holder gives up a little early, so that its last commit lands before readers see it expire.
-_HELD = f"expires_at > {_NOW} + {MICROSECONDS // 2}"
-
-_LENGTH = "(SELECT coalesce(max(position), 0) FROM entries WHERE thread = threads.id)"
-_LIVE = f"EXISTS (SELECT 1 FROM leases WHERE thread = threads.id AND expires_at > {_NOW})"
-_WITH_LEASE = f"LEFT JOIN leases ON leases.thread = threads.id AND expires_at > {_NOW}"
-_HEAD = f"""json_array(
-    coalesce(epoch, ''), {_LENGTH}, coalesce(run_id, ''), coalesce(token, ''), coalesce(stop, 0))"""
-_INFO = "json_array(updated_at, thread_id, agent_id, name, archived, created_at)"
-_KEYED = "owner = :owner AND thread_id = :thread_id"
-
-_NEW_KEYED = "owner = new.owner AND thread_id = new.thread_id"
-_NEW_ID = f"(SELECT id FROM threads WHERE {_NEW_KEYED})"
-_DROP_IF_UNUSED = f"DELETE FROM threads WHERE {_NEW_KEYED} AND {_LENGTH} = 0 AND NOT {_LIVE}"
-
-# Inserting a row into this view performs one job.
-_WRITES = f"""
-CREATE TEMP VIEW writes (number, action, owner, thread_id, token, time, arguments, entry)
-AS SELECT 0, 0, 0, 0, 0, 0, 0, 0;
-
-CREATE TEMP TRIGGER claim INSTEAD OF INSERT ON writes WHEN new.action = 'claim' BEGIN
-    {_DROP_IF_UNUSED};
-    INSERT INTO threads (owner, thread_id, epoch, agent_id, name, created_at, updated_at)
-    VALUES (new.owner, new.thread_id, new.token, json_extract(new.arguments, '$.agent_id'),
-            json_extract(new.arguments, '$.name'), new.time, new.time)
-    ON CONFLICT DO UPDATE SET updated_at = new.time WHERE NOT {_LIVE};
-    INSERT INTO leases (thread, token, run_id, expires_at)
-    VALUES ({_NEW_ID}, new.token, json_extract(new.arguments, '$.run_id'), {_RENEWED})
-    ON CONFLICT DO UPDATE
-    SET token = new.token, run_id = excluded.run_id, expires_at = excluded.expires_at, stop = 0
-    WHERE expires_at <= {_NOW};
-END;
-
-CREATE TEMP TRIGGER append INSTEAD OF INSERT ON writes WHEN new.action = 'append' BEGIN
-    INSERT INTO entries (thread, position, data)
-    SELECT id, json_extract(new.arguments, '$.position'), coalesce(new.entry, x'')
-    FROM threads JOIN leases ON thread = id
-    WHERE {_NEW_KEYED} AND token = new.token AND {_HELD}
-    ON CONFLICT DO NOTHING;
-    SELECT refuse(new.number) WHERE changes() = 0;
-    DELETE FROM leases
-    WHERE json_extract(new.arguments, '$.last') AND thread = {_NEW_ID} AND token = new.token;
-END;
-
-CREATE TEMP TRIGGER release INSTEAD OF INSERT ON writes WHEN new.action = 'release' BEGIN
-    DELETE FROM leases WHERE thread = {_NEW_ID} AND token = new.token;
-    {_DROP_IF_UNUSED};
-END;
-"""
-
-_WRITE = """
-INSERT INTO writes SELECT
-    key, json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
-    json_extract(value, '$[3].token'), :time + key, json_extract(value, '$[3]'),
-    substr(:entries, json_extract(value, '$[4]'), json_extract(value, '$[5]'))
-FROM json_each(:jobs)
-"""
-
-_HEADS = f"""
-SELECT json_group_object(CAST(key AS TEXT), {_HEAD}) FROM json_each(?)
-LEFT JOIN threads ON owner = json_extract(value, '$[0]') AND thread_id = json_extract(value, '$[1]')
-{_WITH_LEASE}
-"""
-
-_READ = f"""
-SELECT {_HEAD}, json_group_array(json_array(position, length(data))) FILTER (WHERE position),
-       CAST(group_concat(data, '') AS BLOB)
-FROM threads {_WITH_LEASE}
-LEFT JOIN entries ON entries.thread = threads.id
-    AND position > iif(epoch = :epoch AND :length <= {_LENGTH}, :length, 0)
-WHERE {_KEYED}
-"""
-
-_RENEW = f"""
-UPDATE leases SET expires_at = {_RENEWED}
-WHERE {_HELD} AND token IN (SELECT value FROM json_each(?))
-"""
-
-_STOP = f"""
-UPDATE leases SET stop = stop OR run_id = coalesce(:run_id, run_id)
-WHERE thread = (SELECT id FROM threads WHERE {_KEYED}) AND expires_at > {_NOW}
-RETURNING run_id, token, stop
-"""
-
-_PAGE = f"""
-SELECT json_group_array(json(info)) FROM (
-    SELECT {_INFO} AS info FROM threads
-    WHERE owner = :owner {{agent}} AND archived = :archived
-        AND (updated_at, thread_id) < (:updated_at, :thread_id) AND {_LENGTH} > 0
-    ORDER BY updated_at DESC, thread_id DESC LIMIT :count
+from ..backend import (
+    Append,
+    Backend,
+    Claim,
+    Head,
+    Listing,
+    PartKind,
+    Piece,
+    Read,
+    Send,
+    Write,
+    is_urgent,
+    pack,
 )
-"""
-
-_UPDATE = f"""
-UPDATE threads
-SET name = coalesce(:name, name), archived = coalesce(:archived, archived), updated_at = :time
-WHERE {_KEYED} AND {_LENGTH} > 0
-RETURNING {_INFO}
-"""
-
-_OLD = """
-SELECT json_group_array(id) FROM (
-    SELECT id FROM threads WHERE id > :after AND updated_at < :before ORDER BY id LIMIT 100
-)
-"""
-
-_EXPIRE = f"""
-DELETE FROM threads
-WHERE id IN (SELECT value FROM json_each(:ids)) AND updated_at < :before AND NOT {_LIVE}
-"""
+from ..base import ThreadKey
+from . import statements as sql
+from .file import open_file
+from .space import Space, is_out_of_space
 
 
-def _json(value: object) -> str:
-    return orjson.dumps(value).decode()
-
-
-def _now() -> int:
-    return time.time_ns() // 1000
-
-
-class Database:
-    """One connection, for one thread. Methods named after an action give that job's outcome."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-        self._refused: set[int] = set()
+class SQLiteBackend(Backend):
+    def __init__(self, location: str, lease_length: int) -> None:
+        self._db, path = open_file(location)
+        self._space = Space(self._db, path)
+        self._lease_length = lease_length
+        self._refusals: dict[int, int] = {}
         self._syncing: bool | None = None
-        self.holds_deleted_data = True  # the last process may have died before it scrubbed
-        db.create_function("refuse", 1, self._refused.add)
-        db.executescript(_WRITES)
+        self._version = 0
+        self.has_leftovers = True  # the last process may have died before it had swept
+        self._db.create_function("refuse", 2, self._refusals.__setitem__)
+        self._db.executescript(sql.TRIGGERS)
+
+    def __str__(self) -> str:
+        return "The SQLite store"
 
     def close(self) -> None:
         self._db.close()
 
-    def write(self, jobs: Sequence[Job]) -> list[Any]:
-        """Claim, append and release, in one transaction."""
-        starts = accumulate((len(job.entry) for job in jobs), initial=1)
-        batch = [
-            (job.action, *job.key, job.arguments, start, len(job.entry))
-            for job, start in zip(jobs, starts, strict=False)
-        ]
-        self._refused.clear()
-        self._commit(
-            _WRITE,
-            {"jobs": _json(batch), "entries": b"".join(j.entry for j in jobs), "time": _now()},
-            sync=any(job.arguments.get("last") for job in jobs),
-        )
-        heads = self.heads([job.key for job in jobs if job.action == "claim"])
+    def write(self, writes: Sequence[Write]) -> list[Any]:
+        try:
+            outcomes = self._write(writes)
+        except sqlite3.Error as error:
+            if len(writes) == 1 or not is_out_of_space(error):
+                raise
+            return [self._write_alone(write) for write in writes]  # a small one may still fit
+        claimed = [write.key for write in writes if isinstance(write, Claim)]
+        heads = self.heads(claimed, ()) if claimed else {}
         return [
-            self._claimed(job, heads[job.key]) if job.action == "claim" else n not in self._refused
-            for n, job in enumerate(jobs)
+            heads[write.key] if isinstance(write, Claim) else outcome
+            for write, outcome in zip(writes, outcomes, strict=True)
         ]
 
-    def _claimed(self, job: Job, head: Head) -> tuple[Head, list[bytes]] | sqlite3.Error:
-        known = head.length == 0 or head.end == (job.arguments["epoch"], job.arguments["length"])
+    def _write_alone(self, write: Write) -> Any:
         try:
-            return (head, []) if known or head.token != job.arguments["token"] else self.read(job)
-        except sqlite3.Error as error:  # the rest of the batch is stored, and must be told so
+            return self.write([write])[0]
+        except sqlite3.Error as error:
             return error
 
-    def heads(self, keys: Sequence[ThreadKey]) -> dict[ThreadKey, Head]:
-        if not keys:
-            return {}
-        found = self._select_json(_HEADS, [_json([tuple(key) for key in keys])])
-        return {keys[int(index)]: Head(*head) for index, head in found.items()}
+    def _write(self, writes: Sequence[Write]) -> list[int]:
+        rows: list[object] = []
+        numbers, sync = [], False
+        for write in writes:
+            if isinstance(write, Append):
+                sync |= write.sync
+                if write.parts or write.taken or write.counts:
+                    rows += _extras(write)
+            elif isinstance(write, Send):
+                sync = True
+            numbers.append(len(rows))
+            rows.append(write)
+        jobs, data = pack(rows)
+        self._refusals.clear()
+        self._space.expect(len(data))
+        values = {"jobs": jobs, "data": data, "time": _now(), "span": self._lease_length}
+        self._commit(sql.WRITE, values, sync=sync, urgent=all(map(is_urgent, writes)))
+        return [self._refusals.get(number, 1) for number in numbers]
 
-    def read(self, job: Job) -> tuple[Head, list[bytes]]:
-        [(head, sizes, joined)] = self._db.execute(_READ, _parameters(job)).fetchall()
+    def read(self, reads: Sequence[Read]) -> list[Piece]:
+        read = reads[0]
+        [(head, start, checkpoint, sizes, joined)] = self._query(
+            sql.READ, read.key._asdict() | vars(read)
+        )
+        if head is None:
+            return [Piece(Head())]
         positions = orjson.loads(sizes)
         spans = pairwise(accumulate((size for _, size in positions), initial=0))
         # SQL promises no order inside an aggregate.
         ordered = sorted(zip(positions, spans, strict=True))
-        return Head(*orjson.loads(head)), [(joined or b"")[a:b] for _, (a, b) in ordered]
+        entries = [(joined or b"")[a:b] for _, (a, b) in ordered]
+        return [Piece(_head(*orjson.loads(head)), start, checkpoint, entries)]
 
-    def stop(self, job: Job) -> Head:
-        rows = self._commit(_STOP, _parameters(job, run_id=None), sync=False).fetchall()
-        return Head("", 0, *rows[0]) if rows else Head()
+    def heads(
+        self, keys: Sequence[ThreadKey], awaited: Collection[ThreadKey]
+    ) -> dict[ThreadKey, Head]:
+        found = self._query_json(sql.HEADS, [pack(keys)[0]])
+        return {keys[int(index)]: _head(*head) for index, head in found.items()}
 
-    def page(self, job: Job) -> list[Any]:
-        query = _PAGE.format(agent="AND agent_id = :agent_id" * ("agent_id" in job.arguments))
-        return [
-            row
-            for archived in {0, job.arguments["archived"]}
-            for row in self._select_json(query, _parameters(job) | {"archived": archived})
-        ]
+    def news(self, awaited: Collection[ThreadKey]) -> Collection[ThreadKey] | None:
+        seen = self._version
+        [(self._version,)] = self._query("PRAGMA data_version")  # counts others' commits
+        return () if self._version == seen else None
 
-    def update(self, job: Job) -> Any:
-        parameters = _parameters(job, name=None, archived=None, time=_now())
-        rows = self._commit(_UPDATE, parameters, sync=True).fetchall()
-        return orjson.loads(rows[0][0]) if rows else None
+    def renew(self, tokens: Mapping[str, ThreadKey]) -> None:
+        self._commit(sql.RENEW, {"tokens": pack(list(tokens))[0], "span": self._lease_length})
 
-    def delete(self, job: Job) -> bool:
-        existed = self.heads([job.key])[job.key].length > 0
-        self._remove(f"DELETE FROM threads WHERE {_KEYED}", _parameters(job))
-        return existed
+    def tend(self) -> None:
+        self._space.measure()
+        [(stepped_back, has_stillborn, has_binned)] = self._query(sql.CHORES)
+        if stepped_back:
+            self._commit(sql.REWIND)
+        if has_stillborn:
+            self._commit(sql.DROP_STILLBORN)
+        if has_binned or self.has_leftovers:
+            self.sweep()
 
-    def expire(self, job: Job) -> tuple[int, int | None]:
-        """Remove a few old threads. Returns how many, and the row id to go on after, if any."""
-        ids = self._select_json(_OLD, job.arguments)
-        if not ids:
-            return 0, None
-        return self._remove(_EXPIRE, _parameters(job, ids=_json(ids))), max(ids)
+    def unattended(self, limit: int) -> list[ThreadKey]:
+        return [ThreadKey(*key) for key in self._query_json(sql.UNATTENDED, [limit])]
 
-    def renew(self, holds: Sequence[Hold]) -> None:
-        if holds:
-            self._commit(_RENEW, [_json([hold.lease.token for hold in holds])], sync=False)
+    def part(self, key: ThreadKey, kind: PartKind, name: str) -> bytes | None:
+        rows = self._query(sql.PART, key._asdict() | {"kind": kind, "name": name})
+        return rows[0][0] if rows else None
 
-    def version(self) -> int:
-        """Changes when another connection commits."""
-        return int(self._db.execute("PRAGMA data_version").fetchall()[0][0])
+    def thread_totals(self, key: ThreadKey) -> dict[str, int]:
+        return dict(self._query_json(sql.THREAD_TOTALS, key._asdict()))
 
-    def scrub(self) -> None:
-        """Empty the write-ahead log, which still holds what was deleted, if no reader needs it."""
-        # Writers wait while this does, and a backup may read for minutes.
-        self._db.execute("PRAGMA busy_timeout = 100").fetchall()
+    def owner_totals(self, owner: str, first_hour: int) -> dict[str, int]:
+        return dict(self._query_json(sql.OWNER_TOTALS, [owner, first_hour]))
+
+    def page(
+        self, owner: str, agent_id: str | None, archived: bool, below: tuple[int, str], count: int
+    ) -> list[Listing]:
+        query = sql.PAGE.format(agent="" if agent_id is None else "AND agent_id = :agent_id")
+        values = {"owner": owner, "agent_id": agent_id, "archived": archived, "count": count}
+        values |= {"updated_at": below[0], "thread_id": below[1]}
+        return [Listing(*row) for row in self._query_json(query, values)]
+
+    def update(
+        self, key: ThreadKey, name: str | None, archived: bool | None, metadata: str | None
+    ) -> Listing | None:
+        values = {"name": name, "archived": archived, "metadata": metadata, "time": _now()}
+        rows = self._commit(sql.UPDATE, key._asdict() | values, sync=True, urgent=False)
+        return Listing(*orjson.loads(rows[0][0])) if rows else None
+
+    def scan(self, place: int | None, before: int) -> tuple[list[ThreadKey], int | None]:
+        [(last, keys)] = self._query(sql.SCAN, {"after": place or 0, "before": before})
+        return [ThreadKey(*key) for key in orjson.loads(keys)], last
+
+    def remove(self, keys: Sequence[ThreadKey], before: int | None) -> int:
+        rows = self._commit(sql.REMOVE, {"keys": pack(keys)[0], "before": before}, sync=True)
+        self.has_leftovers |= bool(rows)
+        return sum(had_entries for (had_entries,) in rows)
+
+    def sweep(self) -> bool:
+        if self._query(sql.HAS_BINNED)[0][0]:
+            self.has_leftovers = True
+            for statement in sql.SWEEPS:
+                self._erase(statement)
+            if self._query(sql.HAS_BINNED)[0][0]:
+                return True
+        if self.has_leftovers:
+            self.has_leftovers = not self._space.empty_log()
+        return False
+
+    def _erase(self, statement: str) -> None:
         try:
-            [(busy, _, _)] = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            self.holds_deleted_data = bool(busy)
-        finally:
-            self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}").fetchall()
+            self._commit(statement)
+        except sqlite3.Error as error:
+            if not is_out_of_space(error):
+                raise
+            with self._space.without_overwriting():
+                self._commit(statement)
 
-    def _remove(self, statement: str, parameters: Any) -> int:
-        count = self._commit(statement, parameters, sync=True).rowcount
-        self.holds_deleted_data |= count > 0
-        return count
+    def _commit(
+        self, statement: str, values: Any = (), *, sync: bool = False, urgent: bool = True
+    ) -> list[Any]:
+        """With `sync`, this commit and all before it survive a power loss.
 
-    def _commit(self, statement: str, parameters: Any, *, sync: bool) -> sqlite3.Cursor:
-        """With `sync`, this commit and all before it survive a power loss."""
+        What is `urgent` may use the room that a full store keeps back.
+        """
         if sync != self._syncing:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._query(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._syncing = sync
-        return self._db.execute(statement, parameters)
+        try:
+            return self._query(statement, values)
+        except sqlite3.Error as error:
+            if not is_out_of_space(error):
+                raise
+        with self._space.last_resort(urgent=urgent):
+            return self._query(statement, values)
 
-    def _select_json(self, query: str, parameters: Any) -> Any:
-        return orjson.loads(self._db.execute(query, parameters).fetchall()[0][0])
+    def _query(self, query: str, values: Any = ()) -> list[Any]:
+        return self._db.execute(query, values).fetchall()
+
+    def _query_json(self, query: str, values: Any) -> Any:
+        return orjson.loads(self._query(query, values)[0][0])
 
 
-def _parameters(job: Job, **defaults: object) -> dict[str, object]:
-    return defaults | job.key._asdict() | job.arguments
+def _extras(append: Append) -> Iterator[dict[str, Any]]:
+    fence = {"key": append.key, "token": append.token, "position": append.position}
+    for part in append.parts:
+        yield fence | vars(part) | {"action": "keep"}
+    if append.taken:
+        yield fence | {"action": "take", "taken": append.taken}
+    if append.counts:
+        yield fence | {"action": "count", "counts": append.counts}
+
+
+def _head(epoch: str, length: int, letters: list[Any], *lease: Any) -> Head:
+    return Head(epoch, length, [name for _, name in sorted(letters)], *lease)
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
