@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from io import StringIO
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
@@ -54,6 +54,7 @@ class Settings(BaseModel):
     allowed_hosts: CommaList = []
     cors_origins: CommaList = []
     prefix: str = ""
+    when_busy: Literal["queue", "steer", "refuse"] = "queue"
     playground: bool | None = None
     limits: Limits = DEFAULT_LIMITS
 
@@ -73,6 +74,11 @@ class Settings(BaseModel):
         if len(dict(pairs)) < len(pairs):
             raise ValueError("a key appears twice")
         return dict(pairs)
+
+    @field_validator("when_busy", mode="before")
+    @classmethod
+    def _lower_case(cls, word: Any) -> Any:
+        return word.strip().lower() if isinstance(word, str) else word
 
     @field_validator("store")
     @classmethod

@@ -58,7 +58,7 @@ async def test_a_batch_runs_together_and_the_model_reads_it_in_call_order(autoju
     assert tool_messages(terminal.requests[1]) == [
         "3",
         "1",
-        "Error: The tool nap took over 5 s.",
+        "Error: The tool nap took over 5 s. It may have taken effect.",
         "2",
     ]
 

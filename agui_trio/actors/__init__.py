@@ -6,7 +6,7 @@ from .handle import RunHandle
 from .request import Caller, RunRequest
 from .runtime import Agents, Prompt, Runtime, Statistics, open_runtime
 from .subscription import Subscription
-from .threads import Threads
+from .user_threads import UserThreads
 
 __all__ = [
     "Agents",
@@ -18,7 +18,7 @@ __all__ = [
     "Runtime",
     "Statistics",
     "Subscription",
-    "Threads",
+    "UserThreads",
     "WhenBusy",
     "open_runtime",
 ]

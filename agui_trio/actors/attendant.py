@@ -1,7 +1,6 @@
 """Looks after threads that nobody holds: goes on with their runs, and deals with their letters."""
 
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -18,7 +17,7 @@ from ..journal.records import Opening
 from ..journal.recovery import abandonment, last_words, next_attempt
 from ..journal.tree import RunEntry
 from ..protocol.json import copy_json
-from ..stores import Log, ThreadKey
+from ..stores import ThreadKey
 from ..turn import Identity
 from .claim import RETRY_SECONDS, Claim
 from .ending import Ending
@@ -85,7 +84,7 @@ class Attendant:
         with trio.CancelScope(shield=True):
             claim = await Claim.take(self._journals, key, "", "")
             is_done = claim is None or await self.attend_to(claim, caller, adopt=adopt)
-        return is_done
+        return is_done  # noqa: RET504 (mypy takes any cancel scope for one that swallows)
 
     async def attend_to(self, claim: Claim, caller: Caller | None, *, adopt: bool = False) -> bool:
         """`attend`, for a thread that is claimed. The claim is released, or passes to a run."""
@@ -233,7 +232,9 @@ def _request_again(claim: Claim, run: RunEntry, caller: Caller) -> RunRequest:
 
 def _request_from(queued: Queued, caller: Caller) -> RunRequest:
     fresh = caller.forwarded_props if isinstance(caller.forwarded_props, dict) else {}
-    props = {name: value for name, value in fresh.items() if name != USER_ACTION} | (queued.input.forwarded_props or {})
+    props = {name: value for name, value in fresh.items() if name != USER_ACTION} | (
+        queued.input.forwarded_props or {}
+    )
     return RunRequest(
         queued.input.model_copy(update={"forwarded_props": props}),
         queued.agent,

@@ -29,7 +29,12 @@ class Claim:
 
     @classmethod
     async def take(
-        cls, journals: Journals, key: ThreadKey, purpose: str, agent_id: str, name: str | None = None
+        cls,
+        journals: Journals,
+        key: ThreadKey,
+        purpose: str,
+        agent_id: str,
+        name: str | None = None,
     ) -> Self | None:
         """`None` if the thread is held already. Call it shielded, and release what it returns.
 

@@ -53,9 +53,9 @@ class Dispatcher:
         await trio.lowlevel.checkpoint_if_cancelled()
         live = self._supervisor.live.get(request.key) if request.stops_by_leaving else None
         # A run that its sender left, and that nobody reads, gives way to the next of its kind.
-        if live and live.request.stops_by_leaving and not live.feed.readers:
-            if live.request.digest != request.digest:
-                await self.stop(request.key, live.request.input.run_id)
+        is_left = live and live.request.stops_by_leaving and not live.feed.readers
+        if live and is_left and live.request.digest != request.digest:
+            await self.stop(request.key, live.request.input.run_id)
         with self._supervisor.admitting(request.key.owner):
             while not (handle := await self._run_now(request) or await self._run_later(request)):
                 pass
@@ -181,12 +181,12 @@ class Dispatcher:
         letter_id = new_id()
         name = thread_name(amendment.messages) if isinstance(amendment, Posted) else None
         while True:
-            if (actor := self._supervisor.live.get(key)) and not actor.claim.amendments:
-                if await actor.claim.inbox.deliver(amendment):
-                    return
+            actor = self._supervisor.live.get(key)
+            if actor and await actor.claim.inbox.deliver(amendment):
+                return None
             async with self._holding(key, letter_id, agent_id, name) as claim:
                 if isinstance(amendment, LateResult) and claim and not claim.journal.tree.nodes:
-                    return  # its thread has been deleted
+                    return None  # its thread has been deleted
                 if claim and claim.is_clear:
                     recorder = Recorder(claim.journal)
                     recorder.add(between_runs(claim.journal))

@@ -71,7 +71,7 @@ class Feed:
         """It closed with no ending, so the thread must say what became of its run."""
         self.has_queue = False
         self.epilogue: bytes | None = None
-        """An ending that is not in the log. It reaches even readers that are past the last event."""
+        """An ending that is not in the log. It reaches even readers that are past it."""
         self._events: list[bytes] = []
         self._replay: Callable[[], Iterable[bytes]] = tuple
         self._seats: WeakSet[Seat] = WeakSet()

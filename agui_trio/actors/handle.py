@@ -10,8 +10,8 @@ from ..stores import Log
 from .ending import Ending
 from .readers import Readers, Route
 from .request import RunRequest
-from .supervisor import Launched
 from .subscription import Leg, Subscription
+from .supervisor import Launched
 
 StopRun = Callable[[], Awaitable[bool]]
 
@@ -41,7 +41,9 @@ class RunHandle(ABC):
 class ActorHandle(RunHandle):
     """For a run that this process has just begun."""
 
-    def __init__(self, request: RunRequest, launched: Launched, readers: Readers, stop: StopRun) -> None:
+    def __init__(
+        self, request: RunRequest, launched: Launched, readers: Readers, stop: StopRun
+    ) -> None:
         super().__init__(request, stop)
         self._inbox, self._feed, self._outcome = launched
         self._readers = readers

@@ -114,7 +114,7 @@ class Journals:
         return journal, states
 
     async def wait(self, key: ThreadKey, seen: Log) -> None:
-        """Until the thread may have changed. Raises `RequestError` once the runtime has shut down."""
+        """Until the thread may have changed. Raises `RequestError` after shutdown."""
         with self._until_closed():
             await self.store.wait(key, seen)
 

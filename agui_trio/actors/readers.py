@@ -1,6 +1,5 @@
 """Where a reader's stream leads: to a run's next attempt, to a queued run, to whatever follows."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -20,14 +19,12 @@ from .attendant import Attendant
 from .feed import Burst, Feed, Position
 from .following import ABANDONED, CONTINUED, DELETED, Feeds, cut_by
 from .request import Caller, RunRequest
-from .subscription import Leg, Subscription
+from .subscription import Leg, Step, Subscription
 from .supervisor import Supervisor
 from .watch import StillWaiting, Watch
 
 Reach = Literal["run", "queue", "for ever"]
 """How far a stream goes: to its run's end, on through the queued runs, or on through all."""
-
-Step = Callable[[], Awaitable[Leg | None]]
 
 
 class Readers:
@@ -116,9 +113,14 @@ class Route:
             return self.through(await self._feed(run.last_node))
         sent = request.input
         started = RunStartedEvent(
-            thread_id=sent.thread_id, run_id=sent.run_id, protocol_version=PROTOCOL_VERSION
+            thread_id=sent.thread_id,
+            run_id=sent.run_id,
+            protocol_version=PROTOCOL_VERSION,
+            metadata={"queued": True},
         )
-        return Leg(Burst([encode(started)]), then=self._patient(partial(self._queue, request, 0, 0)))
+        return Leg(
+            Burst([encode(started)]), then=self._patient(partial(self._queue, request, 0, 0))
+        )
 
     async def _queue(self, request: RunRequest, point: object, not_before: float) -> Leg:
         """A page drops its stream when it sends a message. Snapshots keep the reply moving."""

@@ -3,7 +3,6 @@
 import contextvars
 import inspect
 import logging
-from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -117,4 +116,4 @@ def _name_of_value(value: Any) -> Hashable:
         hash(value)
     except TypeError:
         return id(value)  # the opener that is held keeps it alive
-    return (type(value), value)
+    return id(type(value)), value

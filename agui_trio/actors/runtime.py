@@ -28,7 +28,7 @@ from .readers import Readers
 from .request import Caller, RunRequest
 from .subscription import Subscription
 from .supervisor import Supervisor
-from .threads import Threads
+from .user_threads import UserThreads
 
 Agents = Pipeline | Mapping[str, Pipeline]
 Prompt = str | Sequence[ContentPart] | RunAgentInput | None
@@ -157,8 +157,8 @@ class Runtime:
         key = ThreadKey(_owner(user), check_id("threadId", thread_id))
         return await self._dispatcher.stop(key, run_id)
 
-    def threads(self, user: User = None) -> Threads:
-        return Threads(self._dispatcher, self._readers, _owner(user))
+    def threads(self, user: User = None) -> UserThreads:
+        return UserThreads(self._dispatcher, self._readers, _owner(user))
 
     async def keep_readers_alive(self) -> None:
         """Run by a server, until cancelled: fills silences with comments, for proxies."""

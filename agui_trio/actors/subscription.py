@@ -10,6 +10,8 @@ from ag_ui.core import Event
 from ..protocol.events import EVENT
 from .feed import Burst, Feed, Seat
 
+Step = Callable[[], Awaitable["Leg | None"]]
+
 
 class Leg(NamedTuple):
     """A stretch of a stream: the `preamble`, the `feed` from `position`, and what `then` gives."""
@@ -17,7 +19,7 @@ class Leg(NamedTuple):
     preamble: Burst | None = None
     feed: Feed | None = None
     position: int = 0
-    then: "Callable[[], Awaitable[Leg | None]] | None" = None
+    then: Step | None = None
     """If it is cancelled, it can be called again."""
 
 
@@ -26,7 +28,10 @@ class Subscription:
 
     def __init__(self, leg: Leg, *, backpressure: bool = False) -> None:
         self._backpressure = backpressure
-        self._seat: Seat | None = None
+        self._preamble: Burst | None
+        self._feed: Feed | None
+        self._seat: Seat | None
+        self._then: Step | None
         self._unread: list[bytes] = []
         self._begin(leg)
 
@@ -76,7 +81,9 @@ class Subscription:
 
     def _begin(self, leg: Leg) -> None:
         self._preamble, self._feed, self._then = leg.preamble, leg.feed, leg.then
-        self._seat = leg.feed and leg.feed.attach(leg.position, is_pacer=self._backpressure)
+        self._seat = (
+            leg.feed.attach(leg.position, is_pacer=self._backpressure) if leg.feed else None
+        )
 
     def _leave_feed(self) -> None:
         if self._feed and self._seat:

@@ -73,9 +73,7 @@ class RemoteAgent:
 
     async def __call__(self, turn: Turn) -> None:
         send = await sender_for(turn, self._http_client)
-        transport = HttpTransport(
-            self._endpoint, send, self._headers_for(turn), self._timeout, self._http_client
-        )
+        transport = HttpTransport(self._endpoint, send, self._headers_for(turn), self._timeout)
         relay = _Relay(turn)
         reader = Reader(transport, "agent/run", relay.request())
         try:
@@ -182,7 +180,11 @@ class _Relay:
             case T.TOOL_CALL_RESULT:
                 self._offered.pop(event.tool_call_id, None)
                 held = self._held.result(event.tool_call_id)
-                if held and held.content == event.content and held.tool_call_id not in self._changed:
+                if (
+                    held
+                    and held.content == event.content
+                    and held.tool_call_id not in self._changed
+                ):
                     return None
             case T.STATE_SNAPSHOT | T.STATE_DELTA if self._has_no_state:
                 self._has_no_state = False

@@ -11,14 +11,13 @@ from ag_ui.core import (
 )
 
 from ..errors import AguiError, ToolError, sole_exception
-from ..journal.memos import Memo
+from ..journal.memos import CHILDREN
 from ..protocol import last_text, new_id
 from ..tools import Tool
 from ..turn import Paused, Pipeline, Turn
 from ..turn.contract import Profile, profile_of, require_async
 
 _ENDED = "the sub-agent ended"
-_CHILDREN = Memo("child", str)
 
 
 class SubAgent(Tool):
@@ -95,10 +94,11 @@ class SubAgent(Tool):
 
     def _child_id(self, turn: Turn) -> str:
         """A call that starts again finds its child. One that is retried at once gets a new one."""
-        key = f"{turn.call_id}:{self.name}"
-        child_id = turn.memo(_CHILDREN).get(key)
+        children = turn.memo(CHILDREN).get(turn.call_id or "", {})
+        child_id = children.get(self.name)
         if child_id is None or child_id in turn.run.recorder.order.subagents:
-            turn.keep(_CHILDREN, key, child_id := new_id())
+            child_id = new_id()
+            turn.keep(CHILDREN, turn.call_id or "", children | {self.name: child_id})
         return child_id
 
     def _failure(self, cause: BaseException, turn: Turn) -> ToolError:

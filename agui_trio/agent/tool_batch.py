@@ -1,7 +1,7 @@
 """Runs an agent's server calls together. Each is stored before it acts."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from ag_ui.core import FunctionCall, Interrupt, ToolCallResultEvent
 
 from ..errors import ProtocolError, ToolError
 from ..journal.records import CallPaused, LateResult, Progress
-from ..loops.threads import OnLate
+from ..loops.worker import OnLate
 from ..protocol import new_id
 from ..protocol.unanswered import CRASHED
 from ..tools import Invocation, Tool, ToolHandler
@@ -42,7 +42,9 @@ class ToolBatch:
     async def _answer(self, call_id: str, progress: Progress) -> None:
         call = self._recorder.branch.history.call(call_id)
         tool = call and self._turn.tools.get(call.function.name)
-        if call is None or (progress.in_flight and not (isinstance(tool, Tool) and tool.repeatable)):
+        if call is None or (
+            progress.in_flight and not (isinstance(tool, Tool) and tool.repeatable)
+        ):
             return self._recorder.give_up_on(call_id, CRASHED)
         turn = self._turn.fork_for_call(call_id, progress.answers)
         interrupts: list[Interrupt] = []

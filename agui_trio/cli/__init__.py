@@ -6,7 +6,7 @@ import typer
 
 from ..console import one_line
 from ..errors import AguiError, sole_exception
-from . import threads
+from . import thread_commands
 from .chat import chat
 from .serve import serve
 
@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(chat)
-app.add_typer(threads.app, name="threads")
+app.add_typer(thread_commands.app, name="threads")
 
 
 def main() -> None:

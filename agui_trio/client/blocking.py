@@ -16,7 +16,7 @@ from ..protocol import Reply
 from .calls import Call
 from .client import Client
 from .stream import Stream
-from .thread import Prompt, RunOptions, Thread
+from .thread import RunOptions, Said, Thread
 
 Value = TypeVar("Value")
 
@@ -87,14 +87,14 @@ class BlockingThread(_Blocking):
 
     _target: Thread
 
-    def send(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Reply:
+    def send(self, prompt: Said = None, **options: Unpack[RunOptions]) -> Reply:
         return self._call(self._target.send, prompt, **options)
 
-    def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> BlockingStream:
+    def stream(self, prompt: Said = None, **options: Unpack[RunOptions]) -> BlockingStream:
         return BlockingStream(self._portal, self._target.stream(prompt, **options))
 
-    def connect(self) -> BlockingStream:
-        return BlockingStream(self._portal, self._target.connect())
+    def connect(self, *, follow: bool = False) -> BlockingStream:
+        return BlockingStream(self._portal, self._target.connect(follow=follow))
 
 
 class BlockingClient(_Blocking):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -16,28 +16,23 @@ from ag_ui.core import (
     RunFinishedCancelledOutcome,
     RunFinishedEvent,
 )
-from ag_ui.core import EventType as T
 
 from ..errors import AguiError, PeerProtocolError, RequestError, RunError
 from ..protocol import (
     PROTOCOL_VERSION,
-    TERMINAL_TYPES,
     ChunkExpander,
-    OrderChecker,
     decode,
     encode,
     new_id,
 )
 from ..turn import ToolSpec
 from .deltas import Halves, merged
+from .seams import Seams, Terminal
 from .transport import Batch, Request, Transport, TransportError
 
 _POSITION = re.compile(r"\d+\.\d+")  # the ids after which this runtime can go on
 _REJOIN_DELAYS = (0, 0.25, 0.5, 1, 2, 4, 8, 8, 8)
 _LINGER_SECONDS = 1  # after a run's last event, for the server to end its response
-_LIFECYCLE = TERMINAL_TYPES | {T.RUN_STARTED}
-
-Ending = RunFinishedEvent | RunErrorEvent
 
 
 def run_body(
@@ -74,22 +69,31 @@ class Reader:
     """
 
     def __init__(
-        self, transport: Transport, method: str, body: dict[str, Any], *, merge: bool = False
+        self,
+        transport: Transport,
+        method: str,
+        body: dict[str, Any],
+        *,
+        query: Mapping[str, str] = {},
+        merge: bool = False,
     ) -> None:
-        self.ending: Ending | None = None
-        """The event that ended the last run, unless another has started since."""
         self._transport = transport
         self._merge = merge
-        self._request = Request(method, body=body)
+        self._request = Request(method, body=body, query=query)
         self._thread_id: str = body["threadId"]
         self._run_id: str | None = body["runId"] if method == "agent/run" else None
         self._chunks = ChunkExpander(PeerProtocolError)
         self._mend = Halves().joined
-        self._order = OrderChecker(PeerProtocolError)
+        self._is_endless = "follow" in query
+        self._seams = Seams(can_repeat=self._is_endless)
         self._position = ""  # stays empty with a server that cannot be rejoined
         self._hung_up = False
         self._answered = trio.Event()
         self._waiting = trio.CancelScope()
+
+    @property
+    def ending(self) -> Terminal | None:
+        return self._seams.ending
 
     async def batches(self) -> AsyncGenerator[Iterator[Event], None]:
         """Read each batch to its end before asking for the next.
@@ -99,28 +103,29 @@ class Reader:
         request, delays = self._request, iter(_REJOIN_DELAYS)
         while True:
             failure: AguiError | None = None
+            self._seams.cut = None
             try:
                 async with aclosing(self._transport.stream(request)) as stream:
                     while batch := await self._next(stream):
-                        if _POSITION.fullmatch(batch.last_event_id):
-                            self._position = batch.last_event_id
-                        delays = iter(_REJOIN_DELAYS)
+                        position = batch.last_event_id
+                        if position != self._position and _POSITION.fullmatch(position):
+                            self._position, delays = position, iter(_REJOIN_DELAYS)
                         self._answered.set()
                         yield self._checked(merged(batch.events) if self._merge else batch.events)
             except (TransportError, RequestError) as error:
-                if not (self._order.running or self.ending):
+                if not (self._seams.order.running or self.ending):
                     raise
                 failure = error
             finally:
                 self._answered.set()
-            if self._hung_up and self._order.running:
+            if self._hung_up and self._seams.order.running:
                 self._chunks = ChunkExpander(PeerProtocolError)  # or it would close its own again
                 yield self._checked(map(encode, self._cancellation()))
+            failure = self._seams.cut or failure
             if self._is_complete(failure):
                 break
             await self._wait_to_rejoin(failure, next(delays, None))
-            # As a connect, so that no server can take it for a second run.
-            request = Request("agent/connect", {}, run_body(self._thread_id), self._position)
+            request = self._rejoining() if self._position else request
         if isinstance(self.ending, RunErrorEvent):
             raise RunError(self.ending.message, code=self.ending.code)
 
@@ -135,7 +140,7 @@ class Reader:
 
     async def ask_to_stop(self) -> bool | None:
         """Whether the run was live, or `None` if the server is no runtime."""
-        if not (self._transport.endpoint.agent or self._position):
+        if not (self._transport.endpoint.agent or self._can_rejoin):
             return None
         try:
             return await stop(self._transport, self._thread_id, self._run_id)
@@ -151,16 +156,27 @@ class Reader:
                 return await anext(stream, None)
         return None
 
+    @property
+    def _can_rejoin(self) -> bool:
+        return bool(self._position) or self._seams.can_repeat
+
     def _is_complete(self, failure: AguiError | None) -> bool:
         if self._run_id:
             return self.ending is not None
         # After a replay's last event a live run may follow, so only a clean end counts.
-        return failure is None and not self._order.running
+        return failure is None and not (self._seams.order.running or self._is_endless)
+
+    def _rejoining(self) -> Request:
+        """As a connect, so that no server can take it for a second run."""
+        body = run_body(self._thread_id, forwarded_props=self._request.body["forwardedProps"])
+        return Request("agent/connect", {}, body, self._position, self._request.query)
 
     async def _wait_to_rejoin(self, error: AguiError | None, delay: float | None) -> None:
         error = error or TransportError("The server closed it.")
         is_final = isinstance(error, RequestError) and error.status < 500 and not error.retry_after
-        if is_final or delay is None or not self._position:
+        if is_final or delay is None or not self._can_rejoin:
+            if self._seams.cut:
+                raise self._seams.cut
             message = f"The stream ended before its run did. {error.message}"
             raise RunError(message, code="INCOMPLETE_STREAM") from error
         await trio.sleep(delay)
@@ -171,17 +187,14 @@ class Reader:
             run_id=self._request.body["runId"],
             outcome=RunFinishedCancelledOutcome(),
         )
-        return [*self._order.closing_events(), finished]
+        return [*self._seams.order.closing_events(), finished]
 
     def _checked(self, frames: Iterable[bytes]) -> Iterator[Event]:
         for data in frames:
             if (decoded := decode(data, self._mend)) is None:
                 continue
             for event in self._chunks.expand(decoded):
-                self._order.check(event)
-                if event.type in _LIFECYCLE:
-                    self.ending = event if isinstance(event, Ending) else None
-                yield event
+                yield from self._seams.joined(event)
 
 
 async def stop(transport: Transport, thread_id: str, run_id: str | None = None) -> bool:

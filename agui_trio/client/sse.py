@@ -9,7 +9,7 @@ import orjson
 import trio
 
 from ..errors import PeerProtocolError
-from ..outbound import Send, below, raw_headers, read_at_most, through, timeouts
+from ..outbound import Send, below, raw_headers, read_at_most, timeouts
 from ..protocol import SSEDecoder
 from .transport import (
     Batch,
@@ -26,18 +26,15 @@ _EVENT_STREAM = "text/event-stream"
 
 
 class HttpTransport:
-    """`send` carries the requests, unless the caller has a `client` of their own."""
-
     def __init__(
         self,
         endpoint: Endpoint,
         send: Send,
         headers: Mapping[str, str],
         timeout: float | None,
-        client: httpx.AsyncClient | None = None,
     ) -> None:
         self.endpoint = endpoint
-        self._send = through(client) if client else send
+        self._send = send
         self._headers = raw_headers(headers)
         self._timeouts = timeouts(timeout)
 
@@ -92,11 +89,12 @@ class HttpTransport:
         if request.method == "resource/request":
             return params["httpMethod"], below(endpoint.url, params["path"]), request.body
         if endpoint.agent is None:
-            bare = request.method == "agent/run"
-            return "POST", endpoint.url, request.body if bare else request.envelope(None)
+            if request.method == "agent/run":
+                return "POST", request.at(endpoint.url), request.body
+            return "POST", endpoint.url, request.envelope(None)
         steps = [endpoint.agent, request.method.removeprefix("agent/"), *params.values()]
         path = "/agent/" + "/".join(map(segment, steps))
-        return "POST", below(endpoint.url, path), request.body
+        return "POST", request.at(below(endpoint.url, path)), request.body
 
 
 async def _reason(response: httpx.Response) -> bytes:

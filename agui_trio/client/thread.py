@@ -20,14 +20,14 @@ from ag_ui.core import (
 )
 
 from ..errors import AguiError, RunError, ThreadBusyError
-from ..protocol import Reply, Transcript, calls_of, new_id
+from ..protocol import Reply, Transcript, new_id
 from ..protocol.events import MESSAGE
 from .calls import Call, Responder, resume_entry
 from .reader import Reader, run_body, stop
 from .stream import Batches, Exchange, Stream
 from .transport import Transport
 
-Prompt = str | Sequence[ContentPart] | None
+Said = str | Sequence[ContentPart] | None
 
 
 class RunOptions(TypedDict, total=False):
@@ -49,6 +49,8 @@ class Thread:
         self._responder = responder
         self._max_rounds = max_rounds
         self._transcript = Transcript()
+        self._is_assigned = False
+        """The next run must tell a runtime that what its messages leave out is meant."""
         self._exchange: Exchange | None = None
         self._reader: Reader | None = None
         self._responding = trio.CancelScope()
@@ -60,8 +62,12 @@ class Thread:
 
     @messages.setter
     def messages(self, messages: Iterable[Message | Mapping[str, Any]]) -> None:
-        checked = list(map(MESSAGE.validate_python, messages))
-        self._transcript.splice([message.id for message in self.messages], checked)
+        self._hold(list(map(MESSAGE.validate_python, messages)))
+        self._is_assigned = True
+
+    def _hold(self, messages: Sequence[Message]) -> None:
+        self._transcript.splice([message.id for message in self.messages], messages)
+        self._is_assigned = False
 
     @property
     def state(self) -> Any:
@@ -80,27 +86,27 @@ class Thread:
     @property
     def pending_calls(self) -> list[Call]:
         """The calls that have no result and wait for no interrupt."""
-        messages = self.messages
-        settled = {message.tool_call_id for message in messages if message.role == "tool"}
-        settled.update(interrupt.tool_call_id or "" for interrupt in self.interrupts)
-        return [
-            Call.of(c) for message in messages for c in calls_of(message) if c.id not in settled
-        ]
+        waiting = {interrupt.tool_call_id for interrupt in self.interrupts}
+        calls = self._transcript.unanswered(self.messages)
+        return [Call.of(call) for call in calls if call.id not in waiting]
 
-    async def send(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Reply:
+    async def send(self, prompt: Said = None, **options: Unpack[RunOptions]) -> Reply:
         """Run the agent, and the local tools that it calls, until it has finished or must wait."""
         async with self.stream(prompt, **options) as stream:
             return await stream.wait()
 
-    def stream(self, prompt: Prompt = None, **options: Unpack[RunOptions]) -> Stream:
+    def stream(self, prompt: Said = None, **options: Unpack[RunOptions]) -> Stream:
         """`send`, with the events as they arrive."""
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"There is no option {min(unknown)!r}.")
         return Stream(self._transcript, partial(self._converse, prompt, options))
 
-    def connect(self) -> Stream:
-        """A runtime's copy of the thread, which replaces this one, and then its live run."""
-        return Stream(self._transcript, self._follow)
+    def connect(self, *, follow: bool = False) -> Stream:
+        """A runtime's copy of the thread, which replaces this one, and then its live run.
+
+        With `follow` it stays open, and carries later runs, posts and state edits.
+        """
+        return Stream(self._transcript, partial(self._follow, {"follow": "true"} if follow else {}))
 
     async def load(self) -> Reply:
         """`connect`, read to its end."""
@@ -119,7 +125,7 @@ class Thread:
             exchange.stopped = False
             raise
 
-    async def _converse(self, prompt: Prompt, options: RunOptions, exchange: Exchange) -> Batches:
+    async def _converse(self, prompt: Said, options: RunOptions, exchange: Exchange) -> Batches:
         resume = [resume_entry(*answer) for answer in options.get("resume", {}).items()]
         content = prompt if isinstance(prompt, str | None) else list(prompt)
         said = [] if content is None else [UserMessage(id=new_id(), content=content)]
@@ -127,9 +133,12 @@ class Thread:
             exchange.earlier = {message.id for message in (*self.messages, *said)}
             for rounds_left in reversed(range(self._max_rounds)):
                 exchange.called = {i.tool_call_id: None for i in self.interrupts if i.tool_call_id}
-                async with self._reading("agent/run", self._body(said, resume, options)) as batches:
+                body = self._body(said, resume, options)
+                query = {"history": "exact"} if self._is_assigned else {}
+                async with self._reading("agent/run", body, query) as batches:
                     async for batch in batches:
-                        yield self._once_started(said, batch) if said else batch
+                        is_new = said or self._is_assigned
+                        yield self._once_started(said, batch) if is_new else batch
                 calls = self._local_calls(exchange)
                 can_answer = self.interrupts and self._responder.handler
                 if exchange.stopped or not (calls or can_answer):
@@ -142,11 +151,12 @@ class Thread:
                 if exchange.stopped or len(resume) < len(self.interrupts):
                     return
 
-    async def _follow(self, exchange: Exchange) -> Batches:
+    async def _follow(self, query: Mapping[str, str], exchange: Exchange) -> Batches:
         with self._busy(exchange):
-            async with self._reading("agent/connect", run_body(self.id)) as batches:
+            async with self._reading("agent/connect", run_body(self.id), query) as batches:
                 first = await anext(batches, iter(()))  # a refusal must leave the thread as it is
-                self.messages, self.state, self._transcript.interrupts = (), None, ()
+                self._hold(())
+                self.state, self._transcript.interrupts = None, ()
                 yield first
                 async for batch in batches:
                     yield batch
@@ -162,9 +172,11 @@ class Thread:
             self._exchange = None
 
     @asynccontextmanager
-    async def _reading(self, method: str, body: dict[str, Any]) -> AsyncIterator[Batches]:
+    async def _reading(
+        self, method: str, body: dict[str, Any], query: Mapping[str, str]
+    ) -> AsyncIterator[Batches]:
         unwatched = self._exchange is not None and self._exchange.unwatched
-        self._reader = Reader(self._transport, method, body, merge=unwatched)
+        self._reader = Reader(self._transport, method, body, query=query, merge=unwatched)
         try:
             async with aclosing(self._reader.batches()) as batches:
                 yield batches
@@ -189,8 +201,10 @@ class Thread:
     def _once_started(self, said: list[UserMessage], events: Iterator[Event]) -> Iterator[Event]:
         """A prompt joins the thread when its run starts, so a refused one can be sent again."""
         for event in events:
-            if said and event.type is EventType.RUN_STARTED:
-                self._transcript.splice((), [said.pop()])
+            if event.type is EventType.RUN_STARTED:
+                self._transcript.splice((), said)
+                said.clear()
+                self._is_assigned = False
             yield event
 
     def _local_calls(self, exchange: Exchange) -> list[Call]:

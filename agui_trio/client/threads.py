@@ -1,16 +1,18 @@
 """The threads that a runtime keeps for the caller."""
 
 import builtins
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import orjson
-from ag_ui.core import Event, Message
+from ag_ui.core import ContentPart, Event, Message
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from ..errors import PeerProtocolError
+from ..journal.summaries import BranchSummary, RunSummary
 from ..protocol import decode, describe
 from .transport import Request, Transport, segment
 
@@ -50,6 +52,18 @@ class _State(_Answer):
     state: Any
 
 
+class _Branches(_Answer):
+    branches: list[BranchSummary]
+
+
+class _Runs(_Answer):
+    runs: list[RunSummary]
+
+
+class _Posted(_Answer):
+    message: Message
+
+
 class Threads:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -71,14 +85,50 @@ class Threads:
                 return threads[:limit]
             query["cursor"] = page.next_cursor
 
-    async def messages(self, thread_id: str) -> builtins.list[Message]:
-        return (await self._get(_Messages, f"/{segment(thread_id)}/messages")).messages
+    async def messages(
+        self,
+        thread_id: str,
+        *,
+        branch: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> builtins.list[Message]:
+        """A branch's messages, oldest first: the last `limit` of those `before` the one named."""
+        query = _query(branch=branch, limit=limit, cursor=before)
+        return (await self._get(_Messages, f"/{segment(thread_id)}/messages{query}")).messages
 
-    async def state(self, thread_id: str) -> Any:
-        return (await self._get(_State, f"/{segment(thread_id)}/state")).state
+    async def state(self, thread_id: str, *, branch: str | None = None) -> Any:
+        path = f"/{segment(thread_id)}/state{_query(branch=branch)}"
+        return (await self._get(_State, path)).state
+
+    async def branches(self, thread_id: str) -> builtins.list[BranchSummary]:
+        return (await self._get(_Branches, f"/{segment(thread_id)}/branches")).branches
+
+    async def runs(self, thread_id: str) -> builtins.list[RunSummary]:
+        return (await self._get(_Runs, f"/{segment(thread_id)}/runs")).runs
+
+    async def switch(self, thread_id: str, branch: str) -> None:
+        """Make that branch the current one."""
+        await self._fetch("PATCH", f"/{segment(thread_id)}", {"branch": branch})
+
+    async def post(
+        self,
+        thread_id: str,
+        message: str | Sequence[ContentPart] | Message | Mapping[str, Any],
+        *,
+        role: str = "assistant",
+    ) -> Message:
+        """Add a message without calling a model: content, said in that `role`, or a whole one."""
+        body = {"role": role, "content": message} if isinstance(message, Sequence) else message
+        answer = await self._fetch("POST", f"/{segment(thread_id)}/messages", body)
+        return _read(_Posted, answer).message
+
+    async def edit_state(self, thread_id: str, delta: Sequence[Mapping[str, Any]]) -> None:
+        """Apply a JSON Patch to the stored state, during a run too."""
+        await self._fetch("PATCH", f"/{segment(thread_id)}/state", {"delta": delta})
 
     async def events(self, thread_id: str) -> builtins.list[Event]:
-        """All that the thread's runs sent, superseded ones too."""
+        """All that the thread's runs sent, on every branch."""
         answer = await self._get(_Events, f"/{segment(thread_id)}/events")
         return [event for value in answer.events if (event := decode(orjson.dumps(value)))]
 
@@ -96,11 +146,20 @@ class Threads:
         await self._fetch("POST", "/clear")
 
     async def _get(self, model: type[Answer], path: str) -> Answer:
-        try:
-            return model.model_validate(await self._fetch("GET", path))
-        except ValidationError as error:
-            raise PeerProtocolError(f"The server's answer is invalid: {describe(error)}") from None
+        return _read(model, await self._fetch("GET", path))
 
     async def _fetch(self, verb: str, path: str, body: Any = None) -> Any:
         params = {"httpMethod": verb, "path": f"/threads{path}"}
         return await self._transport.fetch(Request("resource/request", params, body))
+
+
+def _read(model: type[Answer], value: Any) -> Answer:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise PeerProtocolError(f"The server's answer is invalid: {describe(error)}") from None
+
+
+def _query(**values: object) -> str:
+    given = urlencode({name: value for name, value in values.items() if value is not None})
+    return given and f"?{given}"

@@ -58,9 +58,13 @@ class Request:
     params: Mapping[str, str] = field(default_factory=dict)
     body: Any = None
     last_event_id: str | None = None
+    query: Mapping[str, str] = field(default_factory=dict)
+
+    def at(self, url: httpx.URL) -> httpx.URL:
+        return url.copy_merge_params(self.query) if self.query else url
 
     def envelope(self, agent: str | None) -> dict[str, Any]:
-        params = self.params if agent is None else {"agentId": agent, **self.params}
+        params = {**({} if agent is None else {"agentId": agent}), **self.params, **self.query}
         return {"method": self.method, "params": params, "body": self.body}
 
 

@@ -11,6 +11,7 @@ from ag_ui.core import Event, Message, ToolMessage
 from ag_ui.core import EventType as T
 
 from ..protocol import TERMINAL_TYPES, Transcript, apply_patch, make_patch
+from .memos import CHILDREN
 from .records import (
     Answer,
     Change,
@@ -34,7 +35,7 @@ _CLOSES = {T.TEXT_MESSAGE_END, T.REASONING_MESSAGE_END}
 
 @dataclass(slots=True)
 class Work:
-    """Where the last run stands. Each message and call is listed with the sub-agent that made it."""
+    """Where the last run stands. Messages and calls are listed with their sub-agent."""
 
     calls: dict[str, Progress] = field(default_factory=dict)
     """The server's own calls that have no result."""
@@ -155,6 +156,7 @@ class Branch:
             work.open.discard(fields["message_id"])
         elif kind is T.TOOL_CALL_RESULT:
             work.settle(fields["tool_call_id"])
+            self.memos.get(CHILDREN.name, {}).pop(fields["tool_call_id"], None)
         elif kind in TERMINAL_TYPES and not self.history.interrupts:
             self.work = Work()
 

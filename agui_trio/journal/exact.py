@@ -40,9 +40,9 @@ def _left_out(
         produced = message.id not in from_client
         if message.id in listed:
             anchor, in_dropped_part = message.id, False
-        elif message.role in STANDING and not produced:
-            staying.setdefault(anchor, []).append(message)
-        elif produced and message.role == "tool" and message.tool_call_id in calls:
+        elif (message.role in STANDING and not produced) or (
+            produced and message.role == "tool" and message.tool_call_id in calls
+        ):
             staying.setdefault(anchor, []).append(message)
         elif produced and not (is_resent(message) and message.id in branch.shown):
             if in_dropped_part or not anchor:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .branch import Branch
-from .memos import NOTE
+from .memos import CHILDREN, NOTE
 from .tree import Tree
 
 Stored = dict[str, Any]
@@ -28,7 +28,7 @@ def memo_kind(key: str, value: Any) -> tuple[str, str]:
         case "page:", dict() if value.keys() <= {"context", "state", "whole"}:
             return prefix, rest
         case "paused_subagent:", str() | None:
-            return "child", rest
+            return CHILDREN.name, rest
         case (
             ("compaction:", {"covered": int()})
             | ("answers:", [{"interrupt": dict()}, *_])
@@ -72,5 +72,8 @@ def _note(key: str, value: Any, branch: Branch) -> Stored:
         }
         return {"type": "pending", "calls": branch.work.calls | calls}
     kind, key = memo_kind(key, value)
-    is_gone = value is None and kind != NOTE.name
-    return {"type": "memo", "kind": kind, "key": key, "value": value, "gone": is_gone}
+    if kind == CHILDREN.name:
+        key, _, name = key.rpartition(":")
+        children = branch.memos.get(kind, {}).get(key, {}) | {name: value}
+        value = {name: child for name, child in children.items() if child}
+    return {"type": "memo", "kind": kind, "key": key, "value": value}

@@ -16,7 +16,7 @@ from .branch import Branch, is_resent, splice_to
 from .exact import as_listed
 from .journal import Journal
 from .merge import merged, nearest
-from .recognise import STANDING, Recognised, recognise
+from .recognise import Recognised, recognise
 from .records import Change, Opening, Pending, RunStart, Splice, StatePatch, dump
 from .resume import answers_to, check_not_lapsed, check_resume, unanswered
 from .tree import Node
@@ -95,7 +95,9 @@ class Joining:
             return []
         node = tree.node_at(tree.origins[last])
         # Clients that go back cut their messages, and keep their state.
-        nodes = tree.with_silent_sequels(node) if self.fork is None else tree.nodes[node.number - 1 :]
+        nodes = (
+            tree.with_silent_sequels(node) if self.fork is None else tree.nodes[node.number - 1 :]
+        )
         ends = [tree.end_of(later.number) for later in nodes[-_NODES_LOOKED_BACK:]]
         points = [range(end, end + 1) for end in ends]
         if self.fork is None and not self._has_seen_all_of(node, last):
@@ -171,9 +173,9 @@ class Joining:
         if self._regenerated:
             return tree.point_of(self._regenerated)
         parent = None if self._resume else self._sent.parent_run_id
-        if parent and (run := tree.run_named(parent)):
-            if run is not tree.run_leading_to(len(tree.nodes)):
-                return tree.end_of(run.last_node)
+        run = tree.run_named(parent) if parent else None
+        if run and run is not tree.run_leading_to(len(tree.nodes)):
+            return tree.end_of(run.last_node)
         return self._fork_of_list() if self._is_listed and self._leaves_some_out() else None
 
     def _leaves_some_out(self) -> bool:
@@ -297,8 +299,8 @@ class Joining:
         return (held.content or "") == (shown.content or "")
 
     def _merged_state(self, base: Branch, past: Past) -> Any:
-        if self._state is None:
-            return base.shown.state
+        if self._state is None:  # deltas then start from what the client has
+            return {} if base.shown.state is None and self._sent.state == {} else base.shown.state
         candidates = past.states or [self._present_state]
         if self._last_known is None and self._history != "current" and self._tree.origins:
             # It sends new messages only, or it has had nothing from the thread.

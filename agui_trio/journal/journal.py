@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
-from ag_ui.core import Event, Message, StateSnapshotEvent, aggregate_token_usage
+from ag_ui.core import Event, StateSnapshotEvent, aggregate_token_usage
 from ag_ui.core import EventType as T
 from pydantic import BaseModel
 
 from ..protocol import Reply, apply_patch, calls_of, encode
-from ..protocol.reply import text_in
 from ..protocol.json import copy_json, to_json
+from ..protocol.reply import text_in
 from . import format1
 from . import records as r
 from .branch import Branch, is_resent

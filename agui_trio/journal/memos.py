@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 class Memo(Generic[Value]):
     """A kind of value. Its `name` is part of the stored format."""
 
-    def __init__(self, name: str, value_type: type[Value] | Any) -> None:
+    def __init__(self, name: str, value_type: type[Value]) -> None:
         self.name = name
         self._adapter: TypeAdapter[Value] = TypeAdapter(value_type)
 
@@ -24,8 +24,11 @@ class Memo(Generic[Value]):
         return self._adapter.dump_python(value, mode="json", by_alias=True)
 
 
-NOTE = Memo[Any]("note", Any)
+NOTE = Memo[Any]("note", object)
 """The user's own values."""
+
+CHILDREN = Memo("children", dict[str, str])
+"""By a call's id, until it has its result: the ids of its sub-agents, by their names."""
 
 
 class MemoView(Mapping[str, Value]):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ag_ui.core import Message, ToolMessage
 
-from ..protocol import calls_of, text_of
+from ..protocol import text_of
 from .branch import Branch, is_resent
 from .replay import is_stand_in
 from .tree import Tree, wording

@@ -289,9 +289,10 @@ def _own_records() -> TypeAdapter[OwnRecord]:
 def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, BaseModel):
         return json_fields(value)
+    kind: type = type(value)
     return {
         name: found
-        for name, default in _defaults(type(value))
+        for name, default in _defaults(kind)
         if (found := getattr(value, name)) is not default and (found or default != ())
     }
 

@@ -7,7 +7,7 @@ from ..protocol.unanswered import CRASHED, NO_RESULT, missing_result
 from .branch import Branch, splice_to
 from .joining import Beginning
 from .journal import Journal
-from .records import Abandoned, Change, CutShort, Opening, Splice, View
+from .records import Abandoned, Change, CutShort, Opening, Splice
 
 
 def next_attempt(journal: Journal, time: float) -> Beginning:

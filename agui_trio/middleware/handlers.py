@@ -120,7 +120,7 @@ class _Mask:
         return None if inside else event
 
     def _hides(self, call_id: str) -> bool:
-        call = self._turn.run.recorder.branch.history.call(call_id)
+        call = self._turn.tool_call(call_id)
         return call is not None and call.function.name in self._names
 
     def _masked(self, messages: list[Message]) -> list[Message]:

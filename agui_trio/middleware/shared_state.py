@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import ProtocolError, RunError, ToolError
 from ..protocol import PatchError, apply_patch, calls_of, describe
+from ..protocol.json import to_json
 from ..tools import Tool
 from ..tools.signature import Arguments
 from ..turn import Pipeline, Turn
@@ -111,7 +112,7 @@ class SharedState:
     def _validated(self, state: Any) -> Any:
         if self._model is None:
             return state
-        valid = self._model.model_validate_json(orjson.dumps(state))
+        valid = self._model.model_validate_json(to_json(state))
         return _keeping_extras(valid.model_dump(mode="json", by_alias=True, round_trip=True), state)
 
     async def _predicting(self, turn: Turn, call_next: Pipeline) -> None:

@@ -2,7 +2,7 @@
 
 from .access import Identify, api_keys
 from .app import App, create_app
-from .call import Transcriber
+from .operation import Transcriber
 from .transcribe import OpenAITranscriber
 
 __all__ = ["App", "Identify", "OpenAITranscriber", "Transcriber", "api_keys", "create_app"]

@@ -3,23 +3,16 @@
 import hashlib
 import ipaddress
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
 
 from quart.wrappers import BaseRequestWebsocket
 
+from ..actors import Caller
 from ..actors.runtime import identity_of
 from ..errors import RequestError
 from ..turn import Identity
 
 Identify = Callable[[BaseRequestWebsocket], Awaitable[Identity | str | None]]
 """Gets Quart's request or websocket. Returns the caller, or `None` to refuse with 401."""
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    identity: Identity | None
-    headers: Mapping[str, str]
-    """With names in lower case."""
 
 
 class Access:
@@ -80,16 +73,23 @@ def _is_loopback(name: str) -> bool:
         return name.endswith(".localhost")
 
 
+class ApiKeys:
+    def __init__(self, users_by_key: Mapping[str, str]) -> None:
+        # Looked up by digest, so the time that a lookup takes says nothing about a key.
+        self._users = {_digest(key): user for key, user in users_by_key.items()}
+
+    async def __call__(self, request: BaseRequestWebsocket) -> str | None:
+        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        return self._users.get(_digest(key.strip())) if scheme.lower() == "bearer" else None
+
+    async def restore(self, user: str) -> str | None:
+        """A user's runs go on only while the user still has a key."""
+        return user if user in self._users.values() else None
+
+
 def api_keys(users_by_key: Mapping[str, str]) -> Identify:
     """Identify callers by ``Authorization: Bearer KEY``."""
-    # Looked up by digest, so the time that a lookup takes says nothing about a key.
-    users = {_digest(key): user for key, user in users_by_key.items()}
-
-    async def identify(request: BaseRequestWebsocket) -> str | None:
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        return users.get(_digest(key.strip())) if scheme.lower() == "bearer" else None
-
-    return identify
+    return ApiKeys(users_by_key)
 
 
 def _digest(key: str) -> bytes:

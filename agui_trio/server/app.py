@@ -11,20 +11,21 @@ from quart import Response, request, websocket
 from quart_cors import cors
 from quart_trio import QuartTrio
 
-from ..actors import Agents, Runtime, open_runtime
+from ..actors import Agents, RestoreIdentity, Runtime, WhenBusy, open_runtime
 from ..actors.runtime import named_agents
 from ..errors import ConfigurationError, RequestError, unwrapped
 from ..limits import Limits
 from ..settings import Settings
 from ..stores import Store
 from ..turn.contract import require_async
-from .access import Access, Identify
-from .call import Operation, Service, Transcriber
+from .access import Access, ApiKeys, Identify
 from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
 from .hypercorn import Connection, guard_connections
+from .operation import Operation, Service, Transcriber
 from .playground import add_playground
+from .rejoin import add_rejoin_script
 from .routes import CONVERTERS, ROUTES, at_root
 from .websocket import serve_websocket
 
@@ -145,7 +146,9 @@ def create_app(
     store: str | Store | None = None,
     limits: Limits | None = None,
     retention: timedelta | None = None,
+    when_busy: WhenBusy | None = None,
     identify: Identify | None = None,
+    restore_identity: RestoreIdentity | None = None,
     allowed_hosts: Collection[str] | None = None,
     cors_origins: Collection[str] | None = None,
     prefix: str | None = None,
@@ -165,17 +168,23 @@ def create_app(
     playground = settings.playground if playground is None else playground
     opener: Callable[[], AbstractAsyncContextManager[Runtime]]
     if isinstance(agents, Runtime):
-        if (store, limits, retention) != (None, None, None):
-            raise ConfigurationError("Give store, limits and retention to open_runtime instead.")
+        if {store, limits, retention, when_busy, restore_identity} != {None}:
+            raise ConfigurationError(
+                "Give store, limits, retention, when_busy and restore_identity to open_runtime."
+            )
         opener, limits = lambda: nullcontext(agents), agents.limits
     else:
         store, limits = store or settings.store, limits or settings.limits
+        if restore_identity is None and isinstance(identify, ApiKeys):
+            restore_identity = identify.restore
         opener = partial(
             open_runtime,
             named_agents(agents),
             store=store,
             limits=limits,
             retention=settings.retention if retention is None else retention,
+            when_busy=when_busy or settings.when_busy,
+            restore_identity=restore_identity,
             grace=0,  # by then the server has given its own
         )
     if transcriber is not None:
@@ -193,6 +202,7 @@ def create_app(
     opener = partial(announced, opener, summary(store, identify, settings))
     app = App(opener, Access(identify, allowed_hosts, origins), prefix, limits, transcriber)
     app.request_class = GatedRequest
+    add_rejoin_script(app)
     if playground:
         add_playground(app)
     if origins:

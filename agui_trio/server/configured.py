@@ -11,7 +11,7 @@ from ..actors import Runtime
 from ..settings import Settings, read_variables
 from ..stores import Store
 from .access import Identify, api_keys
-from .call import Transcriber
+from .operation import Transcriber
 from .transcribe import OpenAITranscriber
 
 logger = logging.getLogger("agui_trio")

@@ -13,8 +13,8 @@ from werkzeug.formparser import FormDataParser
 
 from ..errors import RequestError
 from ..protocol.json import parse_request, to_json
-from .call import Call, Operation, Service, Stream, Upload, as_refusal, refusal_body
 from .gate import BODY_TOO_LARGE
+from .operation import Inquiry, Operation, Service, Streamed, Upload, as_refusal, refusal_body
 from .transcribe import transcribe
 
 _MOST_FORM_PARTS = 16
@@ -34,11 +34,11 @@ async def answer(
     elif request.method not in ("GET", "HEAD"):
         body = await _json_body(service, request)
     result = await operation(
-        Call(service, caller, params, body, caller.headers.get("last-event-id") or None)
+        Inquiry(service, caller, params, body, caller.headers.get("last-event-id") or None)
     )
     if result is None:
         return TrioResponse(b"", 204)
-    if not isinstance(result, Stream):
+    if not isinstance(result, Streamed):
         return json_response(result)
     events = _EventStream(result)
     response = TrioResponse(events, headers=_SSE_HEADERS, content_type="text/event-stream")
@@ -89,7 +89,7 @@ async def _json_body(service: Service, request: Request) -> Any:
 
 
 class _EventStream(ResponseBody):
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Streamed) -> None:
         self._events = stream.events
         self._on_close: Callable[[], object] = stream.on_close
 
@@ -105,6 +105,6 @@ class _EventStream(ResponseBody):
         return self
 
     async def __anext__(self) -> bytes:
-        if not (frames := await self._events.receive_frames()):
+        if (burst := await self._events.receive()) is None:
             raise StopAsyncIteration
-        return frames
+        return burst.frames

@@ -9,8 +9,9 @@ from werkzeug.routing import Map, PathConverter, Rule
 
 from ..errors import RequestError
 from ..protocol.json import check_width, validated
-from . import runs, threads
-from .call import Call, Operation
+from . import run_operations as runs
+from . import thread_operations as threads
+from .operation import Inquiry, Operation
 from .transcribe import transcribe
 
 
@@ -43,6 +44,10 @@ ROUTES = [
     Route("DELETE", "/threads/<id:threadId>", threads.delete),
     Route("POST", "/threads/<id:threadId>/archive", threads.archive),
     Route("GET", "/threads/<id:threadId>/messages", threads.messages),
+    Route("POST", "/threads/<id:threadId>/messages", threads.post),
+    Route("PATCH", "/threads/<id:threadId>/state", threads.edit_state),
+    Route("GET", "/threads/<id:threadId>/branches", threads.branches),
+    Route("GET", "/threads/<id:threadId>/runs", threads.runs),
     Route("GET", "/threads/<id:threadId>/events", threads.events),
     Route("GET", "/threads/<id:threadId>/state", threads.state),
 ]
@@ -65,12 +70,12 @@ class _Envelope(BaseModel):
     body: Any = None
 
 
-def open_envelope(call: Call) -> tuple[Operation, Call]:
+def open_envelope(call: Inquiry) -> tuple[Operation, Inquiry]:
     """The operation that the body's ``{method, params, body}`` names, and its call."""
     if isinstance(call.body, dict):
         check_width("params", call.body.get("params"))
     envelope = validated(_Envelope, call.body)
-    call = replace(call, params=envelope.params or {}, body=envelope.body)
+    call = replace(call, params={**call.params, **(envelope.params or {})}, body=envelope.body)
     if envelope.method == "resource/request":
         path, _, query = call.param("path").partition("?")
         operation, in_path = _RESOURCES.match(unquote(path), call.param("httpMethod"))
@@ -81,7 +86,7 @@ def open_envelope(call: Call) -> tuple[Operation, Call]:
     return _BY_ENVELOPE_METHOD[envelope.method], call
 
 
-async def at_root(call: Call) -> Any:
+async def at_root(call: Inquiry) -> Any:
     """The root takes an envelope, or the bare run that `HttpAgent` posts."""
     if isinstance(call.body, dict) and "method" in call.body and "messages" not in call.body:
         operation, call = open_envelope(call)

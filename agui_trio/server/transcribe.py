@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from ..errors import ConfigurationError, RequestError
 from ..outbound import below, checked_url, open_sender, raw_headers, timeouts
 from ..protocol import describe
-from .call import Call, Upload
+from .operation import Inquiry, Upload
 
 logger = logging.getLogger("agui_trio")
 
@@ -39,7 +39,7 @@ class _Transcription(BaseModel):
     text: str
 
 
-async def transcribe(call: Call) -> dict[str, Any]:
+async def transcribe(call: Inquiry) -> dict[str, Any]:
     transcriber = call.service.transcriber
     if transcriber is None:
         message = "Transcription is not set up. Set AGUI_TRANSCRIPTION_MODEL."

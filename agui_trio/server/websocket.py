@@ -8,11 +8,11 @@ import trio
 from pydantic import BaseModel, Field, StrictInt
 from quart import Websocket
 
+from ..actors.feed import Burst
 from ..errors import RequestError, unwrapped
-from ..protocol import SSEDecoder
 from ..protocol.json import parse_request, to_json, validated
-from .call import Call, Service, Stream, as_refusal, refusal_body
 from .hypercorn import Connection
+from .operation import Inquiry, Service, Streamed, as_refusal, refusal_body
 from .routes import open_envelope
 
 SUBPROTOCOL = "agui"
@@ -135,16 +135,15 @@ class _Session:
         # Asked anew for each request, so that a socket does not outlive its credentials.
         caller = await self._service.access.admit(self._websocket)
         operation, call = open_envelope(
-            Call(self._service, caller, body=message, last_event_id=framing.last_event_id)
+            Inquiry(self._service, caller, body=message, last_event_id=framing.last_event_id)
         )
         result = await operation(call)
-        if not isinstance(result, Stream):
+        if not isinstance(result, Streamed):
             return result
-        decoder = SSEDecoder()
         async with result.events as events:
             try:
-                while frames := await events.receive_frames():
-                    for batch in _batches(framing.id, decoder.feed(frames)):
+                while burst := await events.receive():
+                    for batch in _batches(framing.id, burst):
                         await self._outbox.send(batch)
             finally:
                 result.on_close()
@@ -176,13 +175,15 @@ def _failure(request_id: RequestId | None, error: Exception) -> bytes:
     return to_json({"id": request_id, "error": details})
 
 
-def _batches(request_id: RequestId, frames: list[tuple[bytes, bytes]]) -> Iterator[bytes]:
+def _batches(request_id: RequestId, burst: Burst) -> Iterator[bytes]:
     """The events are passed on as they were encoded."""
-    start = size = 0
-    for end, (data, event_id) in enumerate(frames, 1):
+    node, last = burst.end or (0, -1)
+    events, start, size = burst.events, 0, 0
+    for end, data in enumerate(events, 1):
         size += len(data)
-        if size >= _MESSAGE_BYTES or end == len(frames):
-            events = b",".join([event for event, _ in frames[start:end]])
-            position = b',"lastEventId":"%b"' % event_id if event_id else b""
-            yield b'{"id":%b,"events":[%b]%b}' % (to_json(request_id), events, position)
+        if size >= _MESSAGE_BYTES or end == len(events):
+            count = last - (len(events) - end)
+            position = b',"lastEventId":"%d.%d"' % (node, count) if count >= 0 else b""
+            joined = b",".join(events[start:end])
+            yield b'{"id":%b,"events":[%b]%b}' % (to_json(request_id), joined, position)
             start, size = end, 0

@@ -7,10 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import trio
-
 from ..errors import ConfigurationError, ToolError
-from ..loops.threads import OnLate, call_in_thread
+from ..loops.worker import OnLate, call_in_thread
 from ..turn import ToolSpec, Turn
 from .arguments import Schema, read_json
 from .signature import (
@@ -96,7 +94,8 @@ class Tool(ToolSpec):
         call = self._signature.bind(self.function, arguments, turn)
         if _is_async(self.function):
             return await call()
-        return await call_in_thread(call, limiter=turn and turn.run.threads, on_late=on_late)
+        limiter = turn.run.threads if turn else None
+        return await call_in_thread(call, limiter=limiter, on_late=on_late)
 
 
 def parse_arguments(text: str, schema: Schema | None = None) -> Arguments:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from ag_ui.core import Message, RunAgentInput
+from ag_ui.core import Message, RunAgentInput, ToolCall
 
 from ..journal.memos import NOTE, Memo, MemoView
 from ..journal.records import Kept
@@ -18,7 +18,11 @@ from .run import Run, Value
 
 class TurnView:
     def __init__(
-        self, run: Run, request: RunAgentInput, identity: Identity | None, headers: Mapping[str, str]
+        self,
+        run: Run,
+        request: RunAgentInput,
+        identity: Identity | None,
+        headers: Mapping[str, str],
     ) -> None:
         self.run = run
         self._home = run.home
@@ -64,6 +68,10 @@ class TurnView:
         state = self._recorder.branch.history.state
         self._state_seen = state, self._recorder.state_writes
         return copy_json(state)
+
+    @at_home
+    def tool_call(self, call_id: str) -> ToolCall | None:
+        return self._recorder.branch.history.call(call_id)
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:

@@ -134,7 +134,9 @@ class TurnVoice(TurnView):
                 "Use update_state."
             )
         state = checked_state(state)
-        self._write_state(merged(seen, recorder.branch.history.state, state))  # with the page's edits
+        self._write_state(
+            merged(seen, recorder.branch.history.state, state)
+        )  # with the page's edits
         self._state_seen = state, recorder.state_writes
         return None
 

@@ -71,8 +71,9 @@ def paints(events):
 
 
 def surfaces(events):
-    """What stays on the screen."""
-    return [m.content for m in reduced(events).messages if m.role == "activity"]
+    """What stays on the screen of what this run drew."""
+    own = [event for event in events if event.type != "MESSAGES_SNAPSHOT"]
+    return [m.content for m in reduced(own).messages if m.role == "activity"]
 
 
 def drawing(components=HELLO, catalog="shop", surface="s"):

@@ -68,7 +68,11 @@ def test_an_end_at_any_point_leaves_a_valid_stream_and_an_equal_replay(
 
     async def scenario():
         store, joined = MemoryStore(), []
-        agent = Agent(terminal, tools=[slow], middleware=[crash])
+        inner = Agent(terminal, tools=[slow], middleware=[crash])
+
+        async def agent(turn):  # one that no other process goes on with
+            await inner(turn)
+
         async with (
             open_runtime(agent, store=store) as runtime,
             open_runtime(agent, store=store) as other,
@@ -183,7 +187,7 @@ async def test_stop_does_not_wait_for_a_tool_in_a_thread_and_keeps_finished_resu
 
 
 async def test_of_two_runs_on_a_thread_one_wins_and_an_old_stop_does_nothing():
-    async with open_runtime(hang, grace=0) as runtime:
+    async with open_runtime(hang, grace=0, when_busy="refuse") as runtime:
         first = await runtime.start("a", thread_id="t")
         with pytest.raises(ThreadBusyError):
             await runtime.start("b", thread_id="t")

@@ -136,10 +136,10 @@ async def test_parallel_calls_of_one_tool_share_its_step(autojump_clock):
 
 
 class FullAtTheEnd(MemoryStore):
-    async def append(self, lease, entry, *, release=False):
+    async def append(self, lease, entry, *, release=False, **options):
         if release:
             raise StoreError
-        await super().append(lease, entry)
+        await super().append(lease, entry, **options)
 
 
 @pytest.mark.parametrize("slip", [False, True])

@@ -118,7 +118,7 @@ async def test_a_thread_larger_than_a_frame_is_replayed_in_several():
         for megabytes in (6, 6, 12):
             await (await runtime.start(image(megabytes), thread_id="t")).wait()
         async with await runtime.connect("t") as replay:
-            frames = SSEDecoder().feed(await replay.receive_frames())
+            frames = SSEDecoder().feed((await replay.receive()).frames)
         assert max(len(data) for data, _ in frames) < 10 << 20
 
         stored = await runtime.threads().messages("t")

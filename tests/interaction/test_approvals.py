@@ -211,8 +211,10 @@ async def test_a_second_resume_changes_nothing(first, then, paid, result):
         await page.say("Pay")
         request = page.answering(first)
         await page.post(request)
-        request["resume"][0]["payload"] = YES
-        assert text(await page.post(request)) == "Done."
+        opposite = request["resume"][0] | {"payload": {"approved": not first["approved"]}}
+        assert code(await page.run(resume=[opposite])) == "ALREADY_ANSWERED"
+        # Only after a failure is the model asked to carry on.
+        assert text(await page.run(resume=request["resume"])) == ("Done." if then else "")
         stored = await page.reloaded()
     assert bank.paid == paid
     assert (
@@ -243,12 +245,14 @@ async def test_a_call_stopped_half_way_does_not_run_again():
         request = page.answering(YES)
         async with live(page.http, request) as stream:
             await running.wait()
-            assert code(await page.post(request)) == "THREAD_ALREADY_RUNNING"
+            assert code(await page.post(request | {"runId": "second"})) == "THREAD_ALREADY_RUNNING"
             await page.http.post("/agent/default/stop/t1", json={})
             await stream.until()
-        await page.post(request)
+        await page.post(request | {"runId": "third"})
     assert bank.paid == [5]
-    assert bank.seen == ["Error: the user stopped the run before this call had a result."]
+    assert bank.seen == [
+        "Error: the user stopped the run before this call had a result. It may have taken effect."
+    ]
 
 
 async def test_middleware_that_tries_again_does_not_repeat_the_call():
@@ -272,9 +276,8 @@ async def test_a_call_that_was_regenerated_away_stays_dead():
         regenerate = body(request["messages"][0], resume=request["resume"])
         assert text(await page.post(regenerate)) == "Done."
         assert (await page.reloaded()).interrupts == ()
-        await page.post(request)
-    assert bank.paid == []
-    assert bank.seen == ["Error: no result came for this call. It may or may not have run."]
+        assert code(await page.post(request)) == "INTERRUPT_LAPSED"
+    assert bank.paid == bank.seen == []
 
 
 async def test_a_batch_pauses_together_and_siblings_are_neither_lost_nor_repeated():

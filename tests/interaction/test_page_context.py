@@ -77,10 +77,10 @@ async def test_runs_without_a_new_message_show_the_page_too():
         await page.run(state={"n": 1})
         await page.say("Hi", state={"n": 2})
         await page.run(state={"n": 3})
-        await page.say("Bye", state={})
+        await page.say("Bye", state={"n": None})
     assert [block["shared state"] for block in data(requests[-1])] == [
         *({"n": n} for n in (1, 2, 3)),
-        {},
+        {"n": None},
     ]
     assert_stable_prefix(requests)
 

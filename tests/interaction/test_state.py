@@ -8,7 +8,7 @@ from agui_trio import Agent, RunError, Tool
 from agui_trio.middleware import Prediction, SharedState
 from agui_trio.testing import Call, Scripted
 from tests.support.serving import serving
-from tests.support.streams import as_json, results, run, types
+from tests.support.streams import as_json, reduced, results, run, types
 
 from .page import Page, code, page_for, tool_results
 
@@ -83,7 +83,7 @@ async def test_an_edit_in_the_page_survives_a_restart_and_reaches_a_client_witho
         assert "STATE_DELTA" not in types(await page.say("Two", state={"a": True}))
     async with serving(Agent(quiet), store=store) as page.http:
         assert (await page.reloaded()).state["a"] is True
-        assert (await run(page.http, "Three"))[1].snapshot == {"a": True}
+        assert reduced(await run(page.http, "Three")).state == {"a": True}
 
 
 async def test_the_model_edits_the_state_and_only_changes_go_out():
@@ -139,7 +139,8 @@ async def test_a_state_that_does_not_fit_is_refused_but_an_empty_one_is_not():
     async with page_for(editing(model=Todo)) as page:
         refused = await page.say("Go", state={"text": 5})
         assert refused[-1].message == "state: text: Input should be a valid string"
-        assert (code(refused), code(await page.run(state={}))) == ("INVALID_STATE", None)
+        assert code(refused) == "INVALID_STATE"
+        assert code(await page.run(state={}, thread="another")) is None
 
 
 @pytest.mark.parametrize("editable", [True, False])

@@ -122,7 +122,7 @@ async def test_a_snapshot_of_the_true_history_reaches_clients_masked(metadata):
         await run(http, "More")
         assert "secret" not in wire(events) + await all_a_client_can_read(http)
 
-    assert of_type(events, "MESSAGES_SNAPSHOT")[0].messages[2].content == "[Hidden]"
+    assert of_type(events, "MESSAGES_SNAPSHOT")[-1].messages[2].content == "[Hidden]"
     assert seen(terminal.requests[3])[2] == ("tool", "secret-value of secret-key")
 
 

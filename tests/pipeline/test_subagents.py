@@ -116,7 +116,7 @@ async def test_a_child_past_its_time_limit_ends_before_its_parent_goes_on(autoju
 
     kinds = [event.type for event in events]
     assert kinds.index("SUBAGENT_ERROR") < kinds.index("TOOL_CALL_RESULT")
-    assert results(events) == ["Error: The tool helper took over 5 s."]
+    assert results(events) == ["Error: The tool helper took over 5 s. It may have taken effect."]
 
 
 async def test_a_stop_cancels_children_and_grandchildren_innermost_first():

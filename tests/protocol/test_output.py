@@ -22,7 +22,7 @@ async def frames_of(pipeline):
         run = await runtime.start("Hi")
         await run.wait()
         async with run.subscribe() as events:
-            return await events.receive_frames()
+            return (await events.receive()).frames
 
 
 async def events_of(pipeline):

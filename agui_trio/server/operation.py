@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import trio
 from werkzeug.exceptions import HTTPException
 
-from ..actors import Runtime, Subscription
+from ..actors import Caller, Runtime, Subscription
 from ..errors import AguiError, RequestError, StoreError
-from .access import Access, Caller
+from .access import Access
 
 logger = logging.getLogger("agui_trio")
 
@@ -38,7 +38,7 @@ class Service:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class Inquiry:
     service: Service
     caller: Caller
     params: Mapping[str, str] = field(default_factory=dict)
@@ -57,12 +57,12 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Stream:
+class Streamed:
     events: Subscription
     on_close: Callable[[], object] = lambda: None
 
 
-Operation = Callable[[Call], Awaitable[Stream | Mapping[str, Any] | None]]
+Operation = Callable[[Inquiry], Awaitable[Streamed | Mapping[str, Any] | None]]
 """Answers with events, with JSON, or with nothing."""
 
 

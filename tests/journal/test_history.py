@@ -12,8 +12,8 @@ async def numbering(turn):
     await turn.say(f"re {turn.prompt}")
 
 
-async def send(runtime, *messages):
-    run = await runtime.start(RunAgentInput.model_validate(body(*messages)))
+async def send(runtime, *messages, **options):
+    run = await runtime.start(RunAgentInput.model_validate(body(*messages)), **options)
     return await collect(run.subscribe())
 
 
@@ -32,12 +32,15 @@ def contents(messages):
         (lambda h: [*h[2:], user("c")], ["a", "re a", "b", "re b", "c", "re c"]),
         (lambda h: [user("c")], ["a", "re a", "b", "re b", "c", "re c"]),
         (lambda h: h[:3], ["a", "re a", "b", "re b"]),
-        (lambda h: [*h[:2], user("B")], ["a", "re a", "B", "re B"]),
+        (lambda h: [*h[:2], user("c")], ["a", "re a", "b", "re b", "c", "re c"]),
         (lambda h: [h[0] | {"content": "A"}], ["A", "re A"]),
-        (lambda h: [h[0], h[1] | {"content": "lie"}, user("c")], ["a", "re a", "c", "re c"]),
+        (
+            lambda h: [h[0], h[1] | {"content": "lie"}, user("c")],
+            ["a", "re a", "b", "re b", "c", "re c"],
+        ),
         (lambda h: [*h, user("c", "x"), user("c", "x")], ["a", "re a", "b", "re b", "c", "re c"]),
     ],
-    ids=["all", "tail", "new", "regenerate", "replace", "edit", "tamper", "repeated id"],
+    ids=["all", "tail", "new", "regenerate", "behind", "edit", "tamper", "repeated id"],
 )
 async def test_any_way_of_sending_history_gives_one_conversation(request_from, expected):
     async with open_runtime(numbering) as runtime:
@@ -55,7 +58,7 @@ async def test_superseded_messages_stay_in_the_log_and_can_come_back():
         question, answer = await stored(runtime)
         await send(runtime, question)
         assert types(await runtime.threads().events("t1")).count("TEXT_MESSAGE_START") == 2
-        await send(runtime, question, answer | {"content": "lie"}, "b")
+        await send(runtime, question, answer | {"content": "lie"}, "b", history="exact")
         assert (await stored(runtime))[:2] == [question, answer]
 
 

@@ -1,24 +1,32 @@
 """The operations on agents: info, run, suggest, connect, stop."""
 
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 from ag_ui.core import RunErrorEvent
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..actors import RunRequest, Subscription
+from ..actors.handle import ActorHandle
 from ..agent.tool_choice import forced_tool_name
 from ..errors import RunError
 from ..protocol import encode, parse_run_input
 from ..protocol.json import validated
 from ..turn.contract import profile_of
-from .call import Call, Stream
+from .operation import Inquiry, Streamed
 
 _VERSION = version("agui-trio")
 
 
 class _ConnectBody(BaseModel):
     thread_id: str = Field(alias="threadId")
+    forwarded_props: Any = Field(None, alias="forwardedProps")
+
+
+class _Query(BaseModel):
+    history: Literal["partial", "exact"] = "partial"
+    follow: bool = False
 
 
 class _StopBody(BaseModel):
@@ -28,7 +36,7 @@ class _StopBody(BaseModel):
     run_id: str | None = Field(None, alias="runId")
 
 
-async def info(call: Call) -> dict[str, Any]:
+async def info(call: Inquiry) -> dict[str, Any]:
     threads = {
         "list": call.service.access.identifies,
         "inspect": True,
@@ -57,7 +65,7 @@ async def info(call: Call) -> dict[str, Any]:
     }
 
 
-async def run(call: Call, *, ephemeral: bool = False, bare: bool = False) -> Stream:
+async def run(call: Inquiry, *, ephemeral: bool = False, bare: bool = False) -> Streamed:
     if call.last_event_id is not None:  # a client that retries a request must not run it twice
         return await connect(call)
     agent_id = call.runtime.resolve_agent(call.params.get("agentId"))
@@ -70,35 +78,44 @@ async def run(call: Call, *, ephemeral: bool = False, bare: bool = False) -> Str
         call.caller.identity,
         call.caller.headers,
         ephemeral=ephemeral,
+        history=_query(call).history,
         stops_by_leaving=bare and not ephemeral,
     )
     try:
         handle = await call.runtime.submit(request)
     except RunError as refusal:  # clients expect these as an event, under status 200
         event = RunErrorEvent(message=refusal.message, code=refusal.code)
-        return Stream(Subscription.of([encode(event)]))
-    if ephemeral:
-        return Stream(handle.subscribe(), on_close=handle.stop_nowait)
-    return Stream(handle.subscribe())
+        return Streamed(Subscription.of([encode(event)]))
+    if ephemeral and isinstance(handle, ActorHandle):
+        return Streamed(handle.subscribe(), on_close=handle.stop_nowait)
+    return Streamed(handle.subscribe())
 
 
-async def suggest(call: Call) -> Stream:
+async def suggest(call: Inquiry) -> Streamed:
     """A run that stores nothing, holds no thread and ends when its caller leaves."""
     return await run(call, ephemeral=True)
 
 
-async def connect(call: Call) -> Stream:
+async def connect(call: Inquiry) -> Streamed:
     call.runtime.resolve_agent(call.params.get("agentId"))
-    thread_id = validated(_ConnectBody, call.body).thread_id
-    user = call.caller.identity
-    return Stream(
-        await call.runtime.connect(thread_id, user=user, last_event_id=call.last_event_id)
+    body = validated(_ConnectBody, call.body)
+    return Streamed(
+        await call.runtime.connect(
+            body.thread_id,
+            user=replace(call.caller, forwarded_props=body.forwarded_props),
+            last_event_id=call.last_event_id,
+            follow=_query(call).follow,
+        )
     )
 
 
-async def stop(call: Call) -> dict[str, Any]:
+async def stop(call: Inquiry) -> dict[str, Any]:
     call.runtime.resolve_agent(call.params.get("agentId"))
     run_id = validated(_StopBody, {} if call.body is None else call.body).run_id
     if await call.runtime.stop(call.param("threadId"), run_id=run_id, user=call.caller.identity):
         return {"stopped": True}
     return {"stopped": False, "message": "That run is not live."}
+
+
+def _query(call: Inquiry) -> _Query:
+    return validated(_Query, dict(call.params))

@@ -25,7 +25,7 @@ MAX_PAGE = 200
 MAX_NAME_LENGTH = 500
 
 
-class Threads:
+class UserThreads:
     """Another user's thread is not found here, exactly like one that does not exist."""
 
     def __init__(self, dispatcher: Dispatcher, readers: Readers, owner: str) -> None:
@@ -108,12 +108,14 @@ class Threads:
         """
         given = as_json("message", message)
         fields = given if isinstance(given, dict) else {"content": given}
-        body = {"threadId": thread_id, "runId": "-"}
-        body |= {"messages": [{"id": new_id(), "role": role} | fields]}
+        whole = {"id": new_id(), "role": role} | fields
+        body = {"threadId": thread_id, "runId": "-", "messages": [whole]}
         (posted,) = parse_run_input(body, self._supervisor.limits).messages
         if posted.role == "tool" or calls_of(posted) or posted.subagent_run_id:
             raise RequestError("message: tool calls, results and sub-agents' belong to a run")
-        await self._dispatcher.deliver(self._key(thread_id), Posted([posted]), self._agent(agent_id))
+        await self._dispatcher.deliver(
+            self._key(thread_id), Posted([posted]), self._agent(agent_id)
+        )
         return posted
 
     async def edit_state(

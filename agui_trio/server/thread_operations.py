@@ -1,0 +1,149 @@
+"""The operations on threads, as CopilotKit's `useThreads` calls them."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, Field, StrictBool
+
+from ..actors import UserThreads
+from ..actors.user_threads import unknown_thread
+from ..errors import RequestError
+from ..protocol.json import validated
+from ..stores import ThreadInfo
+from .operation import Inquiry
+
+
+class _ListQuery(BaseModel):
+    agent_id: str | None = Field(None, alias="agentId")
+    include_archived: bool = Field(False, alias="includeArchived")
+    limit: int = 50
+    cursor: str | None = None
+
+
+class _Changes(BaseModel):
+    name: str | None = None
+    archived: StrictBool | None = None
+    branch: str | None = None
+
+
+class _MessagesQuery(BaseModel):
+    branch: str | None = None
+    limit: int | None = None
+    cursor: str | None = None
+
+
+class _ForAgent(BaseModel):
+    agent_id: str | None = Field(None, alias="agentId")
+
+
+class _StateEdit(_ForAgent):
+    delta: list[Any]
+
+
+async def list_threads(call: Inquiry) -> dict[str, Any]:
+    query = validated(_ListQuery, _given(call))
+    page = await _own_threads(call).list(**dict(query))
+    return {"threads": list(map(_described, page.threads)), "nextCursor": page.next_cursor}
+
+
+async def clear(call: Inquiry) -> None:
+    await _own_threads(call).clear()
+
+
+async def update(call: Inquiry) -> dict[str, Any]:
+    changes = validated(_Changes, call.body)
+    return _described(await _threads(call).update(call.param("threadId"), **dict(changes)))
+
+
+async def archive(call: Inquiry) -> dict[str, Any]:
+    return _described(await _threads(call).update(call.param("threadId"), archived=True))
+
+
+async def delete(call: Inquiry) -> None:
+    if not await _threads(call).delete(call.param("threadId")):
+        raise unknown_thread()
+
+
+async def messages(call: Inquiry) -> dict[str, Any]:
+    """With a `limit`, the newest come first, and each `nextCursor` leads to earlier ones."""
+    query = validated(_MessagesQuery, _given(call))
+    # One more than asked for shows whether there are earlier ones.
+    limit = query.limit + 1 if query.limit and query.limit > 0 else query.limit
+    found = await _threads(call).messages(
+        call.param("threadId"), branch=query.branch, limit=limit, before=query.cursor
+    )
+    if query.limit is None:
+        return {"messages": found}
+    page = found[-query.limit :]
+    return {"messages": page, "nextCursor": page[0].id if len(page) < len(found) else None}
+
+
+async def post(call: Inquiry) -> dict[str, Any]:
+    if not isinstance(call.body, dict):
+        raise RequestError("body: must be a message, such as {role, content}")
+    message = {name: value for name, value in call.body.items() if name != "agentId"}
+    agent_id = validated(_ForAgent, call.body).agent_id
+    return {
+        "message": await _threads(call).post(call.param("threadId"), message, agent_id=agent_id)
+    }
+
+
+async def edit_state(call: Inquiry) -> None:
+    edit = validated(_StateEdit, call.body)
+    await _threads(call).edit_state(call.param("threadId"), edit.delta, agent_id=edit.agent_id)
+
+
+async def branches(call: Inquiry) -> dict[str, Any]:
+    return {"branches": await _threads(call).branches(call.param("threadId"))}
+
+
+async def runs(call: Inquiry) -> dict[str, Any]:
+    return {"runs": await _threads(call).runs(call.param("threadId"))}
+
+
+async def events(call: Inquiry) -> dict[str, Any]:
+    encoded = await _threads(call).encoded_events(call.param("threadId"))
+    return {"events": list(map(orjson.loads, encoded))}
+
+
+async def state(call: Inquiry) -> dict[str, Any]:
+    branch = call.params.get("branch") or None
+    return {"state": await _threads(call).state(call.param("threadId"), branch=branch)}
+
+
+def _given(call: Inquiry) -> dict[str, str]:
+    return {name: value for name, value in call.params.items() if value}
+
+
+def _threads(call: Inquiry) -> UserThreads:
+    return call.runtime.threads(call.caller.identity)
+
+
+def _own_threads(call: Inquiry) -> UserThreads:
+    """Without identity a thread's id is its only secret, so nobody may have them all."""
+    if call.caller.identity is None:
+        raise RequestError(
+            "Listing and clearing threads need to know the user. Set AGUI_API_KEYS "
+            "(identify in create_app).",
+            status=403,
+            code="IDENTITY_REQUIRED",
+        )
+    return _threads(call)
+
+
+def _described(thread: ThreadInfo) -> dict[str, Any]:
+    return {
+        "id": thread.id,
+        "agentId": thread.agent_id,
+        "name": thread.name,
+        "archived": thread.archived,
+        "createdAt": _iso(thread.created_at),
+        "updatedAt": _iso(thread.updated_at),
+    }
+
+
+def _iso(seconds: float) -> str:
+    """Always the same width: the client sorts on these strings."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
