@@ -1,6 +1,7 @@
 """What `SharedStore` asks of a database. All text here is escaped, and times are microseconds."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,10 +26,12 @@ SECOND = 1_000_000
 
 PartKind = Literal["attachment", "checkpoint", "letter"]
 
+_IS_PLAIN = re.compile(r"[A-Za-z0-9 @_.~-]*").fullmatch  # several times as fast as quoting
+
 
 def escape(text: str) -> str:
     """Percent-encode text, so that it is safe inside a Redis key and in a database's JSON."""
-    return quote(text, safe=" @", errors="surrogatepass")
+    return text if _IS_PLAIN(text) else quote(text, safe=" @", errors="surrogatepass")
 
 
 def unescape(text: str) -> str:

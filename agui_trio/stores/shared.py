@@ -24,7 +24,6 @@ from .backend import (
     Read,
     Release,
     Send,
-    Write,
     escape,
     unescape,
 )
@@ -42,8 +41,9 @@ from .base import (
     hour_of,
     malformed_cursor,
 )
+from .jobs import Job, Request, WaitingRoom
 from .watchlist import Hold, Watchlist, log_of
-from .worker import Job, Worker
+from .worker import Worker
 
 _LIST_CURSOR = re.compile(r"([0-9]{16}):([A-Za-z0-9 @%_.~-]*)")
 _LARGEST = 2**53 - 1  # that every backend counts exactly
@@ -74,15 +74,16 @@ class SharedStore(Store):
         self.lease_seconds = lease_seconds
         self._backend = backend
         self._watchlist = Watchlist()
+        self._waiting_room = WaitingRoom()
         self._worker = Worker(backend, self._watchlist, lease_seconds)
 
     def close(self) -> None:
         self._worker.close()
 
-    async def _run(self, request: Write | Read | Callable[[], Any], size: int = 0) -> Any:
+    async def _run(self, request: Request, size: int = 0) -> Any:
         job = Job(request, size)
         self._worker.submit(job)
-        return await job.result()
+        return await self._waiting_room.result_of(job)
 
     async def _call(self, method: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         outcome: T = await self._run(partial(method, *arguments))

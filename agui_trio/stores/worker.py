@@ -6,17 +6,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import trio
 
-from ..errors import StoreError
 from ..limits import MIB
 from .backend import PATIENCE_SECONDS, Backend, Read, Send, Write
 from .base import ThreadKey
+from .jobs import Job, announce
 from .watchlist import Watchlist
 
 logger = logging.getLogger(__name__)
@@ -31,34 +30,6 @@ _BATCH_BYTES = 8 * MIB
 _BATCH_READS = 100
 
 T = TypeVar("T")
-
-
-@dataclass(eq=False, slots=True)
-class Job:
-    request: Write | Read | Callable[[], Any]
-    size: int = 0
-    abandoned: bool = False
-    """Nobody waits for it any more, so the backend need not start it."""
-    outcome: Any = None
-    """The result, or the exception that prevented one."""
-    done: trio.Event = field(default_factory=trio.Event)
-
-    async def result(self) -> Any:
-        try:
-            with trio.move_on_after(PATIENCE_SECONDS):
-                await self.done.wait()
-        finally:
-            self.abandoned = True
-        if not self.done.is_set():
-            raise StoreError from TimeoutError("The backend did not answer.")
-        if isinstance(self.outcome, Exception):
-            raise StoreError from self.outcome
-        return self.outcome
-
-
-def _announce(jobs: list[Job]) -> None:
-    for job in jobs:
-        job.done.set()
 
 
 class Worker:
@@ -106,9 +77,9 @@ class Worker:
 
     def _collect(self) -> None:
         has_chores = self._watchlist or self._backend.has_leftovers
-        with suppress(Empty):
-            if not (self._writes or self._others):
-                patience = min(POLL_SECONDS, self._renew_seconds) if has_chores else None
+        if not (self._writes or self._others):
+            patience = min(POLL_SECONDS, self._renew_seconds) if has_chores else None
+            with suppress(Empty):
                 self._sort(self._arrivals.get(timeout=patience))
         for _ in range(self._arrivals.qsize()):
             self._sort(self._arrivals.get())
@@ -161,7 +132,7 @@ class Worker:
             outcomes = [error] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=False):
             job.outcome = outcome
-        self._trio.run_sync_soon(_announce, jobs[: len(outcomes)])
+        self._trio.run_sync_soon(announce, jobs[: len(outcomes)])
         queue.extendleft(reversed(jobs[len(outcomes) :]))
         return requests[: len(outcomes)]
 

@@ -70,6 +70,8 @@ class Space:
         try:
             yield
         finally:
+            with suppress(sqlite3.Error):
+                self.empty_log()  # a write that failed may have taken all of the disk
             self.measure()
 
     @contextmanager

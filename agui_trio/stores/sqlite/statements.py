@@ -35,6 +35,12 @@ _NEW_HELD = (
 )
 _WRITABLE = f"(SELECT id FROM {_NEW_HELD} AND {_LENGTH} = (new.job ->> 'position') - 1)"
 _ADDRESSEE = f"threads WHERE {_NEW_KEYED} AND ({_LENGTH} > 0 OR {_LIVE})"
+# Follows the statement that may have dropped a lease.
+_REMIND = f"""
+    INSERT INTO leases (thread, token, run_id, set_at, due_at)
+    SELECT id, '', '', {_NOW}, {_NOW} + coalesce(new.job ->> 'due_in', new.span) FROM threads
+    WHERE changes() > 0 AND {_NEW_KEYED}
+        AND (EXISTS (SELECT 1 FROM {_INBOX}) OR new.job ->> 'due_in' NOT NULL)"""
 
 # Inserting a row into this view performs one write. An append's extras come as rows before it.
 TRIGGERS = f"""
@@ -42,13 +48,13 @@ CREATE TEMP VIEW writes (number, action, owner, thread_id, token, time, span, jo
 AS SELECT 0, 0, 0, 0, 0, 0, 0, 0, 0;
 
 CREATE TEMP TRIGGER claim INSTEAD OF INSERT ON writes WHEN new.action = 'claim' BEGIN
-    UPDATE threads
-    SET agent_id = new.job ->> 'agent_id', name = new.job ->> 'name', created_at = new.time
-    WHERE {_NEW_KEYED} AND {_LENGTH} = 0 AND NOT {_LIVE};
     INSERT INTO threads (owner_id, thread_id, epoch, agent_id, name, created_at, updated_at)
     VALUES (new.owner, new.thread_id, new.token, new.job ->> 'agent_id', new.job ->> 'name',
             new.time, new.time)
-    ON CONFLICT DO UPDATE SET updated_at = new.time
+    ON CONFLICT DO UPDATE SET updated_at = new.time,
+        agent_id = iif({_LENGTH}, agent_id, excluded.agent_id),
+        name = iif({_LENGTH}, name, excluded.name),
+        created_at = iif({_LENGTH}, created_at, new.time)
     WHERE (new.job ->> 'run_id' <> '' OR {_LENGTH} = 0) AND NOT {_LIVE};
     INSERT INTO leases (thread, token, run_id, set_at, due_at)
     VALUES ({_NEW_ID}, new.token, new.job ->> 'run_id', {_NOW}, {_NOW} + new.span)
@@ -61,12 +67,20 @@ CREATE TEMP TRIGGER append INSTEAD OF INSERT ON writes WHEN new.action = 'append
     INSERT INTO entries (thread, position, data)
     SELECT id, new.job ->> 'position', new.data FROM {_NEW_HELD} ON CONFLICT DO NOTHING;
     SELECT refuse(new.number, 0) WHERE changes() = 0;
-    INSERT INTO writes (action, owner, thread_id, token, span)
-    SELECT 'release', new.owner, new.thread_id, new.token, new.span
-    WHERE changes() > 0 AND new.job ->> 'release';
+    DELETE FROM leases WHERE changes() > 0 AND new.job ->> 'release' AND thread = {_NEW_ID};
+    {_REMIND};
 END;
 
-CREATE TEMP TRIGGER keep INSTEAD OF INSERT ON writes WHEN new.action = 'keep' BEGIN
+-- Each trigger of a view costs a little for every row, so the rarer writes have their own view.
+CREATE TEMP VIEW rarer AS SELECT * FROM writes;
+
+CREATE TEMP TRIGGER rarer_write INSTEAD OF INSERT ON writes
+WHEN new.action NOT IN ('claim', 'append') BEGIN
+    INSERT INTO rarer VALUES (new.number, new.action, new.owner, new.thread_id, new.token,
+                              new.time, new.span, new.job, new.data);
+END;
+
+CREATE TEMP TRIGGER keep INSTEAD OF INSERT ON rarer WHEN new.action = 'keep' BEGIN
     INSERT INTO parts (thread, kind, name, position, data)
     SELECT id, new.job ->> 'kind', new.job ->> 'name', new.job ->> 'position', new.data
     FROM {_WRITABLE} WHERE true
@@ -74,12 +88,12 @@ CREATE TEMP TRIGGER keep INSTEAD OF INSERT ON writes WHEN new.action = 'keep' BE
     WHERE kind = 'checkpoint';
 END;
 
-CREATE TEMP TRIGGER take INSTEAD OF INSERT ON writes WHEN new.action = 'take' BEGIN
+CREATE TEMP TRIGGER take INSTEAD OF INSERT ON rarer WHEN new.action = 'take' BEGIN
     DELETE FROM parts WHERE thread = {_WRITABLE} AND kind = 'letter'
         AND name IN (SELECT value FROM json_each(new.job, '$.taken'));
 END;
 
-CREATE TEMP TRIGGER count INSTEAD OF INSERT ON writes WHEN new.action = 'count' BEGIN
+CREATE TEMP TRIGGER count INSTEAD OF INSERT ON rarer WHEN new.action = 'count' BEGIN
     INSERT INTO thread_totals
     SELECT writable.id, key, value FROM {_WRITABLE} writable, json_each(new.job, '$.counts')
     WHERE true ON CONFLICT DO UPDATE SET total = total + excluded.total;
@@ -88,18 +102,14 @@ CREATE TEMP TRIGGER count INSTEAD OF INSERT ON writes WHEN new.action = 'count' 
     WHERE changes() > 0 ON CONFLICT DO UPDATE SET total = total + excluded.total;
 END;
 
-CREATE TEMP TRIGGER release INSTEAD OF INSERT ON writes WHEN new.action = 'release' BEGIN
-    UPDATE leases
-    SET token = '', set_at = {_NOW}, due_at = {_NOW} + coalesce(new.job ->> 'due_in', new.span)
-    WHERE thread = {_NEW_ID} AND token = new.token AND {_HELD} AND (
-        new.job ->> 'due_in' NOT NULL
-        OR EXISTS (SELECT 1 FROM parts WHERE thread = leases.thread AND kind = 'letter'));
+CREATE TEMP TRIGGER release INSTEAD OF INSERT ON rarer WHEN new.action = 'release' BEGIN
     DELETE FROM leases WHERE thread = {_NEW_ID} AND token = new.token AND {_HELD};
+    {_REMIND};
     DELETE FROM threads
     WHERE {_NEW_KEYED} AND {_LENGTH} = 0 AND NOT {_LIVE} AND NOT EXISTS (SELECT 1 FROM {_INBOX});
 END;
 
-CREATE TEMP TRIGGER send INSTEAD OF INSERT ON writes WHEN new.action = 'send' BEGIN
+CREATE TEMP TRIGGER send INSTEAD OF INSERT ON rarer WHEN new.action = 'send' BEGIN
     INSERT INTO parts (thread, kind, name, data)
     SELECT id, 'letter', new.job ->> 'name', new.data FROM {_ADDRESSEE}
         AND (SELECT count(*) FROM {_INBOX}) < new.job ->> 'room'

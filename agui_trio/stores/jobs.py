@@ -1,0 +1,60 @@
+"""A request on its way to the worker, and waiting for its outcome."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import trio
+
+from ..errors import StoreError
+from .backend import PATIENCE_SECONDS, Read, Write
+
+Request = Write | Read | Callable[[], Any]
+
+_NO_ANSWER = TimeoutError("The backend did not answer.")
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    request: Request
+    size: int = 0
+    abandoned: bool = False
+    """Nobody waits for it any more, so the backend need not start it."""
+    outcome: Any = _NO_ANSWER
+    """The result, or the exception that prevented one."""
+    done: trio.Event = field(default_factory=trio.Event)
+
+
+def announce(jobs: Iterable[Job]) -> None:
+    """Wake the callers of these jobs. Runs in the trio thread."""
+    for job in jobs:
+        job.done.set()
+
+
+class WaitingRoom:
+    """One timer serves all callers: a cancel scope each would be a fifth of a write's cost."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[Job, float] = {}
+        self._has_timer = False
+
+    async def result_of(self, job: Job) -> Any:
+        self._deadlines[job] = trio.current_time() + PATIENCE_SECONDS
+        if not self._has_timer:
+            self._has_timer = True
+            trio.lowlevel.spawn_system_task(self._wake_the_overdue)
+        try:
+            await job.done.wait()
+        finally:
+            del self._deadlines[job]
+            job.abandoned = True
+        if isinstance(job.outcome, Exception):
+            raise StoreError from job.outcome
+        return job.outcome
+
+    async def _wake_the_overdue(self) -> None:
+        while self._deadlines:
+            await trio.sleep_until(next(iter(self._deadlines.values())))
+            now = trio.current_time()
+            announce(job for job, deadline in self._deadlines.items() if deadline <= now)
+        self._has_timer = False
