@@ -176,7 +176,7 @@ async def test_a_busy_thread_and_a_crash_leave_a_healthy_run_alone():
         await say(agent, "Hi", {}, (event) => {
           if (event.delta !== "Still ") return;
           others = (async () => [
-            await say(agentAt(url, "t"), "Me too"),
+            await record(agentAt(url, "t")),
             await say(agentAt(url, "u", "crashing"), "Hi"),
           ])();
         });

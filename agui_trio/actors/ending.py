@@ -100,9 +100,10 @@ class Outcome:
     reply: Callable[[], Reply] = lambda: Reply(())
 
 
-def goes_on_elsewhere(error: AguiError) -> bytes:
-    """Ends a stream and not its run. A client that can should rejoin."""
-    return encode(RunErrorEvent(message=error.message, code=error.code, metadata={"rejoin": True}))
+def unstored_ending(error: AguiError, *, rejoin: bool) -> bytes:
+    """With `rejoin` it ends only a stream, and says that the run goes on."""
+    metadata = {"rejoin": True} if rejoin else None
+    return encode(RunErrorEvent(message=error.message, code=error.code, metadata=metadata))
 
 
 def _hint(error: BaseException) -> str:

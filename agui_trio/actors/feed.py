@@ -70,7 +70,7 @@ class Feed:
         self.is_cut_off = False
         """It closed with no ending, so the thread must say what became of its run."""
         self.has_queue = False
-        self.epilogue: bytes | None = None
+        self.epilogue: Sequence[bytes] = ()
         """An ending that is not in the log. It reaches even readers that are past it."""
         self._events: list[bytes] = []
         self._replay: Callable[[], Iterable[bytes]] = tuple
@@ -94,7 +94,7 @@ class Feed:
         if self._caught_up:
             self._wake_readers()
 
-    def close(self, epilogue: bytes | None = None, *, cut_off: bool = False) -> None:
+    def close(self, *epilogue: bytes, cut_off: bool = False) -> None:
         self.epilogue, self.is_cut_off, self.closed = epilogue, cut_off, True
         self._wake_readers()
 

@@ -10,7 +10,7 @@ from ..journal.journal import ABANDONED_CODE, ABANDONED_MESSAGE, Journal
 from ..journal.records import Abandoned, Opening
 from ..protocol import encode
 from ..stores import Log, ThreadKey
-from .ending import goes_on_elsewhere
+from .ending import unstored_ending
 from .feed import Feed
 from .supervisor import Supervisor
 
@@ -91,7 +91,7 @@ def cut_by(error: Exception) -> bytes:
     """The end of a stream that this process cannot go on reading."""
     if not isinstance(error, RequestError):
         logger.error("Could not follow a thread", exc_info=error)
-    return goes_on_elsewhere(error if isinstance(error, AguiError) else StoreError())
+    return unstored_ending(error if isinstance(error, AguiError) else StoreError(), rejoin=True)
 
 
 class _Relay:
@@ -120,7 +120,7 @@ class _Relay:
                     feed.publish(data)
                 if journal.unfinished is None:
                     feed.has_queue |= next(records, None) is not None
-                    feed.close(ABANDONED if isinstance(record, Abandoned) else None)
+                    feed.close(*[ABANDONED] if isinstance(record, Abandoned) else ())
                     return feed
         if log.reached == log.end and log.live_run_id is None:
             feed.close(cut_off=True)

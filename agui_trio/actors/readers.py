@@ -148,7 +148,7 @@ class Route:
     async def _after(self, feed: Feed) -> Leg | None:
         if feed.is_cut_off:
             return await self._patient(partial(self._after_cut, feed.node))()
-        is_over_here = feed.epilogue not in (None, ABANDONED)
+        is_over_here = feed.epilogue and ABANDONED not in feed.epilogue
         if is_over_here or self.reach == "run" or (self.reach == "queue" and not feed.has_queue):
             return None
         return await self._patient(partial(self._next, feed.node))()

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import trio
-from ag_ui.core import Event, RunStartedEvent, aggregate_token_usage
+from ag_ui.core import RunStartedEvent, SubagentErrorEvent, aggregate_token_usage
 
 from ..errors import AguiError, ProtocolError, RequestError, StoreError
 from ..journal.joining import Beginning
@@ -27,12 +27,12 @@ from ..journal.records import (
 from ..limits import MIB, Limits
 from ..loops import Home
 from ..protocol import PROTOCOL_VERSION, encode
-from ..protocol.unanswered import ENDED
+from ..protocol.unanswered import ENDED, FAILED
 from ..stores import ThreadKey
 from ..turn import Pipeline, Turn
 from .alarm import Alarm
 from .claim import Claim
-from .ending import Ending, Outcome, goes_on_elsewhere
+from .ending import Ending, Outcome, unstored_ending
 from .feed import Feed
 from .inbox import Delivery
 from .letters import amend
@@ -79,6 +79,7 @@ class RunActor:
         self._must_sync = False
         self._stored = trio.lowlevel.ParkingLot()
         self._deliveries: list[Delivery] = []
+        self._pending: list[str] = []
         self._resumed: set[str | None] = set()
         self._begin(beginning)
         claim.inbox.on_signal = self._interrupt
@@ -91,13 +92,13 @@ class RunActor:
         )
         self.recorder.add(beginning.opening)
         self.feed.replay_from(sent.thread_id, journal.branch)
-        self._started = RunStartedEvent(
+        started = RunStartedEvent(
             thread_id=sent.thread_id,
             run_id=sent.run_id,
             protocol_version=PROTOCOL_VERSION,
             parent_run_id=sent.parent_run_id,
         )
-        self.recorder.begin(self._started)
+        self.recorder.begin(started)
         if beginning.correction:
             self.recorder.add(beginning.correction)
         if beginning.sends_state:
@@ -302,7 +303,7 @@ class RunActor:
         self._ending, self.outcome = Ending(), Outcome(outcome.over)
 
     async def _finish(self) -> None:
-        terminal = self._conclude(self.recorder.end)
+        terminal = self._conclude()
         await self._flush(release=True)
         self.feed.has_queue = bool(self.claim.letters and self.claim.queue)
         self.feed.publish(terminal)
@@ -314,20 +315,27 @@ class RunActor:
         self._must_sync = True
         await self._flush()
         await self.claim.release(due_in=0)
-        self.feed.close(goes_on_elsewhere(self._ending.error))
+        self.feed.close(*self._last_words(self._ending.error))
 
     async def _fail_unstored(self, error: StoreError) -> None:
         self._ending = Ending(error=error)
         self._settle_deliveries(error)
         await self.claim.release()
-        if self.entry.start.continuable:
-            return self.feed.close(goes_on_elsewhere(error))
-        if not self.recorder.order.running:  # it has seen an ending that readers never will
-            self.recorder.order.check(self._started)
-        return self.feed.close(self._conclude(encode))
+        self.feed.close(*self._last_words(error))
 
-    def _conclude(self, write: Callable[[Event], bytes]) -> bytes:
-        """Close what is open, and `write` the terminal event."""
+    def _last_words(self, error: AguiError) -> list[bytes]:
+        """For readers alone: how their stream ends, although the log has no ending."""
+        recorder, goes_on = self.recorder, self.entry.start.continuable
+        closing = recorder.order.closing_events()
+        if goes_on:  # its sub-agents and its own calls are not over
+            closing = [event for event in closing if not isinstance(event, SubagentErrorEvent)]
+        own = recorder.branch.work.calls if goes_on else ()
+        calls = (call for call in self._pending or recorder.unanswered if call not in own)
+        results = [recorder.missing_result(call_id, FAILED) for call_id in calls]
+        return [*map(encode, [*closing, *results]), unstored_ending(error, rejoin=goes_on)]
+
+    def _conclude(self) -> bytes:
+        """Close what is open, and record the terminal event."""
         assert self._ending is not None
         recorder, ending = self.recorder, self._ending
         # A run that could not answer the thread's interrupts leaves them, and their calls, open.
@@ -336,10 +344,11 @@ class RunActor:
         if not (still_open or ending.interrupts):
             for call_id in list(recorder.branch.work.calls):
                 recorder.give_up_on(call_id, ENDED)
+        self._pending = recorder.unanswered
         recorder.add(Ended(time.time(), ending.stopped))
         try:
             ending = replace(ending, interrupts=still_open) if still_open else ending
-            return write(ending.event(self.request.input, self))
+            return recorder.end(ending.event(self.request.input, self))
         except Exception as error:  # an interrupt, result, usage or code that no event can carry
             self._ending, self.usage = Ending.of(error, self.log), []
-            return self._conclude(write)
+            return self._conclude()

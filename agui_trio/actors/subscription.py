@@ -63,7 +63,7 @@ class Subscription:
                     return burst
                 self._leave_feed()
                 if feed.epilogue:
-                    return Burst([feed.epilogue])
+                    return Burst(feed.epilogue)
             if self._then is None:
                 return None
             self._begin(await self._then() or Leg())

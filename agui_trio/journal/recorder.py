@@ -171,18 +171,21 @@ class Recorder:
         branch = self.branch
         if self._muted or not branch.awaits_result(call_id):
             return
-        progress = branch.work.calls.get(call_id)
-        result = ToolCallResultEvent(
-            message_id=new_id(),
-            tool_call_id=call_id,
-            content=missing_result(cause, started=progress.started if progress else None),
-            subagent_run_id=branch.work.made.get(call_id),
-            metadata={"error": NO_RESULT},
-        )
+        result = self.missing_result(call_id, cause)
         is_shown = branch.shown.has_call(call_id)
         if is_shown:
             inform(self.handlers, result)
         self._record(result, only=None if is_shown else "model")
+
+    def missing_result(self, call_id: str, cause: str) -> ToolCallResultEvent:
+        progress = self.branch.work.calls.get(call_id)
+        return ToolCallResultEvent(
+            message_id=new_id(),
+            tool_call_id=call_id,
+            content=missing_result(cause, started=progress.started if progress else None),
+            subagent_run_id=self.branch.work.made.get(call_id),
+            metadata={"error": NO_RESULT},
+        )
 
     def end(self, terminal: Event) -> bytes:
         """Log the terminal event. The caller publishes it, once it has been stored."""

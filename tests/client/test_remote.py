@@ -169,7 +169,7 @@ async def test_it_can_be_a_subagent_that_pauses():
             await run(http, "Private")
             events = await run(http, resume=RESUME)
     assert results(events) == ["paid", "It is paid."]
-    assert "MESSAGES_SNAPSHOT" not in types(events)
+    assert "MESSAGES_SNAPSHOT" not in types(events)[types(events).index("SUBAGENT_STARTED") :]
     sent = remote.requests[1].body
     assert (sent["resume"], sent["messages"][0]["content"]) == (RESUME, "Pay.")
     assert "Private" not in str(sent)

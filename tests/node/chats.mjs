@@ -55,8 +55,8 @@ async function assistantUi(url, threadId) {
   await until(() => runtime);
 
   const thread = () => runtime.thread.getState();
-  const last = (wanted) =>
-    runtime.thread.getMessageByIndex(thread().messages.findLastIndex(({ role }) => role === wanted));
+  const afterQuestion = (steps) =>
+    runtime.thread.getMessageByIndex(thread().messages.findLastIndex(({ role }) => role === "user") + steps);
   async function run(start) {
     let ended = false;
     agent.subscribe({ onRunFinalized: () => void (ended = true) });
@@ -69,10 +69,10 @@ async function assistantUi(url, threadId) {
       run(() =>
         runtime.unstable_submitInterruptResponses(approvals(runtime.unstable_getPendingInterrupts())),
       ),
-    regenerate: () => run(() => last("assistant").reload()),
+    regenerate: () => run(() => afterQuestion(1).reload()),
     edit: (content) =>
       run(() => {
-        const { composer } = last("user");
+        const { composer } = afterQuestion(0);
         composer.beginEdit();
         composer.setText(content);
         composer.send();

@@ -181,7 +181,7 @@ async def test_a_run_outlives_its_request_and_a_retry_resumes_it():
 
 @pytest.mark.parametrize(("path", "ending"), [("/", "RUN_FINISHED"), (RUN, "RUN_ERROR")])
 async def test_only_at_the_bare_root_does_a_run_that_was_left_give_way(path, ending):
-    async with serving(echo) as http:
+    async with serving(echo, when_busy="refuse") as http:
         async with live(http, body("hang"), path):
             assert (await run(http, "Too soon", path=path))[-1].code == "THREAD_ALREADY_RUNNING"
         while (await http.get("/health")).json()["readers"]:

@@ -122,8 +122,10 @@ async def test_every_thread_opens_as_it_was_shown_also_the_second_time(old_store
             assert sorted(thread["id"] for thread in listed) == sorted(SHOWN)
             for thread_id, shown in SHOWN.items():
                 messages = await visit.read(thread_id, "messages")
+                # A killed run is now reported: its answer as cut short, its call as uncertain.
+                messages = [m for m in messages if "went away" not in m.get("content", "")]
                 for message in messages:
-                    message.pop("metadata", None)  # where an answer says that it was cut short
+                    message.pop("metadata", None)
                 assert shown == {
                     "messages": messages,
                     "state": await visit.read(thread_id, "state"),
@@ -207,6 +209,7 @@ async def test_superseded_messages_are_branches_that_can_be_made_current(old_sto
                 "Answer of returned",
             ): True,
             (*start, "Pick one", "Answer of regenerated"): False,
+            (*start, "Pick one", "Answer of first"): False,
             edited: False,
         }
 
