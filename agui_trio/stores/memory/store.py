@@ -1,22 +1,20 @@
-"""Threads in this process's memory, up to a size."""
+"""The store, and what it forgets when it is full."""
 
 import time
-import uuid
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
 import trio
 
-from ..errors import InboxFullError, LeaseLostError, StoreError, ThreadBusyError
-from ..limits import MIB
-from .base import (
+from ...errors import InboxFullError, LeaseLostError, StoreError, ThreadBusyError
+from ...limits import MIB
+from ..base import (
     LEASE_SECONDS,
     NO_EXTRAS,
-    PIECE_BYTES,
     SMALL_LETTER_BYTES,
     START,
     Cursor,
@@ -30,59 +28,9 @@ from .base import (
     hour_of,
     malformed_cursor,
 )
+from .thread import KeptThread
 
 _BYTES_PER_THREAD = 1024  # bookkeeping, so that many tiny threads count too
-
-
-@dataclass(eq=False, slots=True)
-class _Thread:
-    info: ThreadInfo
-    epoch: str = field(default_factory=lambda: uuid.uuid4().hex)
-    entries: list[bytes] = field(default_factory=list)
-    letters: dict[str, bytes] = field(default_factory=dict)
-    attachments: dict[str, bytes] = field(default_factory=dict)
-    totals: Counter[str] = field(default_factory=Counter)
-    checkpoint: bytes = b""
-    checkpoint_at: int = 0
-    size: int = 0
-    rank: int = 0
-    lease: Lease | None = None
-
-    def log(self, after: Cursor, *, skip: bool = True) -> Log:
-        known = after.epoch == self.epoch and after.length <= len(self.entries)
-        start, checkpoint = after.length if known else 0, None
-        if skip and self.checkpoint_at > start:
-            start, checkpoint = self.checkpoint_at, self.checkpoint
-        stop, size = start, 0
-        while stop < len(self.entries) and size < PIECE_BYTES:
-            size += len(self.entries[stop])
-            stop += 1
-        return Log(
-            Cursor(self.epoch, len(self.entries)),
-            self.entries[start:stop],
-            self.lease.run_id if self.lease else None,
-            tuple(self.letters),
-            start,
-            checkpoint,
-        )
-
-    def growth(self, extras: Extras) -> int:
-        """By how many bytes these would change its size."""
-        added = [data for name, data in extras.attachments.items() if name not in self.attachments]
-        removed = [self.letters.get(letter_id, b"") for letter_id in {*extras.taken}]
-        if extras.checkpoint is not None:
-            added.append(extras.checkpoint)
-            removed.append(self.checkpoint)
-        return sum(map(len, added)) - sum(map(len, removed))
-
-    def add(self, entry: bytes, extras: Extras) -> None:
-        self.entries.append(entry)
-        for letter_id in extras.taken:
-            self.letters.pop(letter_id, None)
-        for digest, data in extras.attachments.items():
-            self.attachments.setdefault(digest, data)
-        if extras.checkpoint is not None:
-            self.checkpoint, self.checkpoint_at = extras.checkpoint, len(self.entries)
 
 
 class MemoryStore(Store):
@@ -94,8 +42,8 @@ class MemoryStore(Store):
         self._size = 0
         self._ranks = count(1)
         # Both are in order of last update. A plain dict is slow to find its first after evictions.
-        self._threads = OrderedDict[ThreadKey, _Thread]()
-        self._by_owner: defaultdict[str, dict[str, _Thread]] = defaultdict(dict)
+        self._threads = OrderedDict[ThreadKey, KeptThread]()
+        self._by_owner: defaultdict[str, dict[str, KeptThread]] = defaultdict(dict)
         self._due: dict[ThreadKey, float] = {}
         self._waiters: defaultdict[ThreadKey, set[trio.Event]] = defaultdict(set)
         self._hourly_totals: dict[str, dict[int, Counter[str]]] = {}
@@ -107,7 +55,7 @@ class MemoryStore(Store):
         info = ThreadInfo(lease.key.thread_id, agent_id, name, False, now, now)
         thread = self._threads.get(lease.key)
         if thread is None:
-            thread = _Thread(info)
+            thread = KeptThread(info)
             self._resize(thread, _BYTES_PER_THREAD)
         elif thread.lease:
             raise ThreadBusyError
@@ -228,7 +176,7 @@ class MemoryStore(Store):
             below = float("inf") if cursor is None else int(cursor)
         except ValueError:
             raise malformed_cursor() from None
-        page: list[_Thread] = []
+        page: list[KeptThread] = []
         for thread in reversed(self._by_owner.get(owner, {}).values()):
             if (
                 thread.rank < below
@@ -279,7 +227,7 @@ class MemoryStore(Store):
             self._remove(key)
         return len(old)
 
-    def _free(self, key: ThreadKey, thread: _Thread, due_in: float | None) -> None:
+    def _free(self, key: ThreadKey, thread: KeptThread, due_in: float | None) -> None:
         thread.lease = None
         if due_in is None and thread.letters:
             due_in = self.lease_seconds
@@ -292,7 +240,7 @@ class MemoryStore(Store):
         for woken in self._waiters.get(key, ()):
             woken.set()
 
-    def _touch(self, key: ThreadKey, thread: _Thread) -> None:
+    def _touch(self, key: ThreadKey, thread: KeptThread) -> None:
         thread.info = replace(thread.info, updated_at=time.time())
         thread.rank = next(self._ranks)
         owned = self._by_owner[key.owner]
@@ -300,11 +248,11 @@ class MemoryStore(Store):
         owned.pop(key.thread_id, None)
         self._threads[key] = owned[key.thread_id] = thread
 
-    def _resize(self, thread: _Thread, growth: int) -> None:
+    def _resize(self, thread: KeptThread, growth: int) -> None:
         thread.size += growth
         self._size += growth
 
-    def _remove(self, key: ThreadKey) -> _Thread:
+    def _remove(self, key: ThreadKey) -> KeptThread:
         thread = self._threads.pop(key)
         self._size -= thread.size
         self._due.pop(key, None)
@@ -314,7 +262,7 @@ class MemoryStore(Store):
         self._notify(key)
         return thread
 
-    def _make_room(self, needed: int, growing: _Thread) -> bool:
+    def _make_room(self, needed: int, growing: KeptThread) -> bool:
         """Forget idle threads, if that makes enough room. One with work left to do is not idle."""
         excess = self._size + needed - self._max_bytes
         doomed = []
