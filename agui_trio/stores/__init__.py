@@ -49,7 +49,10 @@ DEFAULT_STORE = "sqlite:agui_trio.sqlite3"
 def open_store(
     address: str | Store, *, lease_seconds: float = LEASE_SECONDS
 ) -> AbstractAsyncContextManager[Store]:
-    """Open `memory`, `sqlite:PATH` or `redis://...`. A `Store` is used as it is, and left open."""
+    """Open `memory`, `sqlite:PATH`, `postgresql://...` or `redis://...`.
+
+    A `Store` is used as it is, and left open.
+    """
     if isinstance(address, Store):
         return nullcontext(address)
     if address.lower() == "memory":
@@ -57,10 +60,21 @@ def open_store(
     scheme, _, path = address.partition(":")
     if scheme.lower() == "sqlite":
         return open_shared_store(SQLiteBackend, path, lease_seconds)
+    if scheme.lower() in ("postgresql", "postgres"):
+        _require("psycopg", "PostgreSQL", extra="postgres")
+        from .postgres import PostgresBackend
+
+        return open_shared_store(PostgresBackend, address, lease_seconds)
     if scheme.lower() in ("redis", "rediss"):
-        if find_spec("redis") is None:
-            raise ConfigurationError("The Redis store needs: pip install 'agui-trio[redis]'")
+        _require("redis", "Redis", extra="redis")
         from .redis import RedisBackend
 
         return open_shared_store(RedisBackend, address, lease_seconds)
-    raise ConfigurationError("The store must be memory, sqlite:PATH or redis://HOST.")
+    raise ConfigurationError(
+        "The store must be memory, sqlite:PATH, postgresql://HOST/DATABASE or redis://HOST."
+    )
+
+
+def _require(package: str, store: str, *, extra: str) -> None:
+    if find_spec(package) is None:
+        raise ConfigurationError(f"The {store} store needs: pip install 'agui-trio[{extra}]'")

@@ -168,7 +168,7 @@ class SharedStore(Store):
     async def letters(self, key: ThreadKey, ids: Collection[str] | None = None) -> dict[str, bytes]:
         key, found = _escape_key(key), {}
         # One at a time, since each may be as large as a request.
-        for name in (await self._call(self._backend.heads, [key], ()))[key].letters:
+        for name in await self._call(lambda: self._backend.heads([key], ())[key].letters):
             if ids is None or unescape(name) in ids:
                 found[unescape(name)] = await self._call(self._backend.part, key, "letter", name)
         return {name: letter for name, letter in found.items() if letter is not None}

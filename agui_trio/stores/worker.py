@@ -155,8 +155,8 @@ class Worker:
     def _renew(self) -> None:
         if tokens := self._watchlist.tokens():
             self._backend.renew(tokens)
-            self._note_success()
         self._backend.tend()
+        self._note_success()
 
     def _survey(self, only: Collection[ThreadKey] | None) -> None:
         survey = self._watchlist.survey(only)
@@ -169,13 +169,11 @@ class Worker:
     def _attempt(self, chore: Callable[[], T]) -> T | None:
         try:
             return chore()
-        except ConnectionError as error:
-            self._note_failure(error)
         except Exception as error:
-            logger.warning("%s is unavailable: %s", self._backend, error)
-        return None
+            self._note_failure(error)
+            return None
 
-    def _note_failure(self, error: ConnectionError) -> float:
+    def _note_failure(self, error: Exception) -> float:
         """Returns how long the outage has lasted."""
         if self._down_since is None:
             self._down_since = time.monotonic()

@@ -1,5 +1,8 @@
+import uuid
+
 import pytest
 
+from tests.support.postgres import PostgresServer, pgbouncer
 from tests.support.redis import RedisServer
 
 
@@ -12,3 +15,20 @@ def path(tmp_path):
 def redis(tmp_path):
     with RedisServer(tmp_path / "redis") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pooled_url(postgres):
+    with pgbouncer(postgres) as url:
+        yield url
+
+
+@pytest.fixture
+def schema():
+    return f"Test-{uuid.uuid4().hex}"

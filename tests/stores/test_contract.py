@@ -51,7 +51,7 @@ class TestRedis(SharedContract):
 
     @pytest.fixture
     def address(self, url):
-        return f"{url}?prefix=agui-{uuid.uuid4().hex}"
+        return f"{url}/0?prefix=agui-{uuid.uuid4().hex}"
 
 
 class TestRedisCluster(TestRedis):
@@ -60,3 +60,15 @@ class TestRedisCluster(TestRedis):
     def url(tmp_path_factory):
         with redis_cluster(tmp_path_factory.mktemp("cluster")) as nodes:
             yield restricted(*nodes)
+
+
+class TestPostgres(SharedContract):
+    @pytest.fixture
+    def address(self, postgres, schema):
+        return f"{postgres.url}?schema={schema}"
+
+
+class TestPgBouncer(SharedContract):
+    @pytest.fixture
+    def address(self, pooled_url, schema):
+        return f"{pooled_url}?schema={schema}"

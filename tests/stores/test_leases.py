@@ -15,13 +15,16 @@ from tests.stores.helpers import KEY, claim, until_unattended
 HOUR = 3600 * 10**6
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def backend(request, path):
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
+def backend(request, path, schema):
     """An address, and a way to move the times stored for `KEY` by some microseconds."""
 
     def shift_sqlite(by):
         with closing(sqlite3.connect(path)) as db, db:
             db.execute("UPDATE leases SET set_at = set_at + ?1, due_at = due_at + ?1", [by])
+
+    def shift_postgres(by):
+        postgres.ask(f'UPDATE "{schema}".leases SET set_at = set_at + {by}, due_at = due_at + {by}')
 
     def shift_redis(by):
         facts = json.loads(redis.ask("GET", "agui:{owner:ada}:thread:t"))
@@ -30,6 +33,9 @@ def backend(request, path):
         redis.ask("ZINCRBY", "agui:{due}:reminders", by, f"ada:t:{facts['reason']}")
         redis.ask("INCRBY", "agui:{due}:changed_at", by)
 
+    if request.param == "postgres":
+        postgres = request.getfixturevalue("postgres")
+        return f"{postgres.url}?schema={schema}", shift_postgres
     if request.param == "redis":
         redis = request.getfixturevalue("redis")
         return redis.url, shift_redis

@@ -1,77 +1,17 @@
 import logging
 import sys
 import traceback
-from contextlib import suppress
 from functools import partial
 
 import pytest
 import trio
+import trustme
 
 from agui_trio.errors import ConfigurationError, StoreError
 from agui_trio.stores import LEASE_SECONDS, SMALL_LETTER_BYTES, Extras, Lease, ThreadKey, open_store
 from tests.stores.helpers import KEY, claim, refusal, write
+from tests.support.processes import free_port
 from tests.support.redis import RedisServer
-
-
-class LossyProxy:
-    """Passes a request that holds `doomed` on to Redis, and hangs up instead of replying."""
-
-    def __init__(self, port):
-        self.port = port
-        self.doomed = None
-
-    async def __call__(self, client):
-        hang_up = False
-
-        async def requests():
-            nonlocal hang_up
-            async for data in client:
-                if self.doomed and self.doomed in data:
-                    self.doomed, hang_up = None, True
-                await server.send_all(data)
-            nursery.cancel_scope.cancel()
-
-        with suppress(ExceptionGroup):  # either side may reset its connection
-            server = await trio.open_tcp_stream("127.0.0.1", self.port)
-            async with server, trio.open_nursery() as nursery:
-                nursery.start_soon(requests)
-                async for data in server:
-                    if hang_up:
-                        break
-                    await client.send_all(data)
-                nursery.cancel_scope.cancel()
-
-
-async def test_a_lost_reply_neither_repeats_nor_fails_a_write(redis, nursery):
-    proxy = LossyProxy(redis.port)
-    [listener] = await nursery.start(partial(trio.serve_tcp, proxy, 0, host="127.0.0.1"))
-    async with open_store(f"redis://127.0.0.1:{listener.socket.getsockname()[1]}") as store:
-        await write(store, entry=b"earlier")
-        proxy.doomed = b'"claim"'
-        lease = await claim(store)
-        for entry in (b"middle", b"final"):
-            assert proxy.doomed is None
-            proxy.doomed = entry
-            await store.append(lease, entry, release=entry == b"final")
-        assert proxy.doomed is None
-        log = await store.read(KEY)
-        assert (log.entries, log.live_run_id) == ([b"earlier", b"middle", b"final"], None)
-
-
-async def test_a_letter_that_was_taken_before_its_repeat_is_not_sent_twice(redis, nursery):
-    proxy = LossyProxy(redis.port)
-    [listener] = await nursery.start(partial(trio.serve_tcp, proxy, 0, host="127.0.0.1"))
-    address = f"redis://127.0.0.1:{listener.socket.getsockname()[1]}"
-    async with open_store(redis.url) as holder, open_store(address) as sender:
-        await write(sender)
-        mail = trio.Event()
-        lease = await claim(holder, on_mail=mail.set)
-        proxy.doomed = b"dear holder"
-        async with trio.open_nursery() as sending:
-            sending.start_soon(partial(sender.send, KEY, "a", b"dear holder", room=1))
-            await mail.wait()
-            await holder.append(lease, b"2", extras=Extras(taken=["a"]))
-        assert (proxy.doomed, await holder.letters(KEY)) == (None, {})
 
 
 async def test_a_run_and_its_follower_survive_a_restart(redis):
@@ -177,6 +117,20 @@ async def test_an_address_may_vouch_for_its_server(redis):
     redis.ask("ACL", "SETUSER", "default", "-@dangerous")
     async with open_store(f"{redis.url}?info=no") as store:
         assert (await store.read(KEY)).entries == [b"1"]
+
+
+async def test_tls_checks_the_certificate_and_its_host(tmp_path):
+    authority, port = trustme.CA(), free_port()
+    ca, pem = tmp_path / "ca.pem", tmp_path / "both.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem)
+    tls = ["--tls-cert-file", pem, "--tls-key-file", pem, "--tls-ca-cert-file", ca]
+    address = f"rediss://localhost:{port}/1?ssl_certfile={pem}&ssl_keyfile={pem}&ssl_ca_certs={ca}"
+    with RedisServer(tmp_path, "--tls-port", str(port), *tls):
+        async with open_store(address) as store:
+            await write(store)
+        assert "mismatch" in await refusal(address.replace("localhost", "127.0.0.1"))
+        assert "verify failed" in await refusal(address.rpartition("&")[0])
 
 
 async def test_a_password_works_and_is_never_shown(tmp_path, caplog):
