@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import trio
@@ -28,11 +28,13 @@ from ..protocol import (
 from ..turn import ToolSpec
 from .deltas import Halves, merged
 from .seams import Seams, Terminal
+from .threads import Threads
 from .transport import Batch, Request, Transport, TransportError
 
 _POSITION = re.compile(r"\d+\.\d+")  # the ids after which this runtime can go on
 _REJOIN_DELAYS = (0, 0.25, 0.5, 1, 2, 4, 8, 8, 8)
 _LINGER_SECONDS = 1  # after a run's last event, for the server to end its response
+_PROBE_SECONDS = 10
 
 
 def run_body(
@@ -100,6 +102,17 @@ class Reader:
 
         Raises `RunError` after a `RUN_ERROR`, or if the stream is cut and cannot be rejoined.
         """
+        try:
+            async with aclosing(self._across_breaks()) as batches:
+                async for batch in batches:
+                    self._answered.set()
+                    yield batch
+        finally:
+            self._answered.set()
+        if isinstance(self.ending, RunErrorEvent):
+            raise RunError(self.ending.message, code=self.ending.code)
+
+    async def _across_breaks(self) -> AsyncGenerator[Iterator[Event], None]:
         request, delays = self._request, iter(_REJOIN_DELAYS)
         while True:
             failure: AguiError | None = None
@@ -110,24 +123,19 @@ class Reader:
                         position = batch.last_event_id
                         if position != self._position and _POSITION.fullmatch(position):
                             self._position, delays = position, iter(_REJOIN_DELAYS)
-                        self._answered.set()
                         yield self._checked(merged(batch.events) if self._merge else batch.events)
             except (TransportError, RequestError) as error:
-                if not (self._seams.order.running or self.ending):
+                if not (self._seams.order.running or self.ending or await self._repeats(error)):
                     raise
                 failure = error
-            finally:
-                self._answered.set()
             if self._hung_up and self._seams.order.running:
                 self._chunks = ChunkExpander(PeerProtocolError)  # or it would close its own again
                 yield self._checked(map(encode, self._cancellation()))
             failure = self._seams.cut or failure
             if self._is_complete(failure):
-                break
+                return
             await self._wait_to_rejoin(failure, next(delays, None))
             request = self._rejoining() if self._position else request
-        if isinstance(self.ending, RunErrorEvent):
-            raise RunError(self.ending.message, code=self.ending.code)
 
     async def stop(self) -> bool:
         """End the run, and return whether it was live. A plain endpoint is hung up on."""
@@ -155,6 +163,19 @@ class Reader:
             with trio.move_on_after(seconds) as self._waiting:
                 return await anext(stream, None)
         return None
+
+    async def _repeats(self, error: AguiError) -> bool:
+        """Whether to send a run again that was lost before its first event, and may have begun.
+
+        Only this runtime takes the second request for the first, and only it lists a thread's runs.
+        """
+        if self._run_id and not self._seams.can_repeat and self._transport.endpoint.agent:
+            is_refusal = isinstance(error, RequestError) and error.status not in (502, 504)
+            if not is_refusal or error.code == "SHUTTING_DOWN":
+                with suppress(AguiError), trio.move_on_after(_PROBE_SECONDS):
+                    await Threads(self._transport).runs(self._thread_id)
+                    self._seams.can_repeat = True
+        return bool(self._run_id) and self._seams.can_repeat
 
     @property
     def _can_rejoin(self) -> bool:
