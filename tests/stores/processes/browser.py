@@ -77,15 +77,15 @@ class Browser(httpx.AsyncClient):
         messages = [*history, *([user(prompt)] if prompt else [])]
         return self._open("run", thread, messages=messages, **body)
 
-    def connected(self, thread, last_event_id=None):
-        return self._open("connect", thread, last_event_id, messages=[])
+    def connected(self, thread, last_event_id=None, **body):
+        return self._open("connect", thread, last_event_id, messages=[], **body)
 
     async def run(self, *arguments, **options):
         async with self.running(*arguments, **options) as stream:
             return await stream.to_the_end()
 
-    async def connect(self, *arguments):
-        async with self.connected(*arguments) as stream:
+    async def connect(self, *arguments, **body):
+        async with self.connected(*arguments, **body) as stream:
             return await stream.to_the_end()
 
     async def stop(self, thread, **body):

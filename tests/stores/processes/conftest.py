@@ -1,24 +1,46 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from functools import partial
 
 import pytest
 import trio
 
 from tests.stores.processes.browser import Browser
-from tests.support.processes import hypercorn
+from tests.support.processes import Server, free_port, hypercorn
 from tests.support.redis import RedisServer
 
 STORES = ["sqlite", "redis"]
+AGENT = "tests.stores.processes.agent:agent"
+ERRANDS = {"AGUI_AGENT": "tests.stores.processes.errands:agent", "AGUI_LIMITS__LEASE_SECONDS": "1"}
+
+on_one_store = pytest.mark.parametrize("address", ["sqlite"], indirect=True)
 
 
-def stock_server(address, folder, *arguments, **settings):
-    settings |= {"AGUI_STORE": address, "AGUI_AGENT": "tests.stores.processes.agent:agent"}
-    return hypercorn("agui_trio.app:app", *arguments, cwd=folder, **settings)
+def stock_server(address, folder, *arguments, app="agui_trio.app:app", **settings):
+    """Under hypercorn's command, or with ``app=None`` under ours."""
+    settings = {"AGUI_STORE": address, "AGUI_AGENT": AGENT} | settings
+    command = partial(hypercorn, app) if app else _serve
+    return command(*arguments, cwd=folder, **settings)
+
+
+@contextmanager
+def _serve(*arguments, cwd, port=None, **env):
+    port = port or free_port()
+    command = [sys.executable, "-m", "agui_trio.cli", "serve", "--port", port, *arguments]
+    with Server(command, port, env=env, cwd=cwd) as server:
+        yield server.wait_until_ready()
 
 
 @pytest.fixture(params=STORES)
-def address(request, path):
-    return request.getfixturevalue("redis").url if request.param == "redis" else f"sqlite:{path}"
+def address(request, path, schema):
+    fixture = request.getfixturevalue
+    return {
+        "sqlite": lambda: f"sqlite:{path}",
+        "redis": lambda: fixture("redis").url,
+        "postgres": lambda: f"{fixture('postgres').url}?schema={schema}",
+        "pgbouncer": lambda: f"{fixture('pooled_url')}?schema={schema}",
+    }[request.param]()
 
 
 @pytest.fixture
@@ -31,6 +53,7 @@ async def start(address, tmp_path):
         async def launch():
             command = stock_server(address, tmp_path, *arguments, **settings)
             server = await trio.to_thread.run_sync(stack.enter_context, command)
+            stack.callback(lambda: print(server.log))  # pytest shows it if the test fails
             server.browser = await stack.enter_async_context(Browser(server.url))
             servers.append(server)
 

@@ -1,63 +1,111 @@
-"""SIGKILL at random moments under load. Set KILLS=100, and pass --timeout=0, for the long form."""
+"""Runs outlive their processes. Set BLOWS=200, and pass --timeout=0 -rP, for the long form."""
 
-import itertools
 import os
 import random
-from contextlib import suppress
+import signal
+import sqlite3
+import time
+from contextlib import ExitStack, closing
 
-import httpx
+import pytest
 import trio
 
-from agui_trio.stores import LEASE_SECONDS
-from tests.stores.processes.browser import counted, user
+from agui_trio import Client
+from tests.stores.helpers import eventually
+from tests.stores.processes.conftest import ERRANDS, STORES, on_one_store
+from tests.stores.processes.crowd import assert_whole, crowd_behind_nginx, ledger
 
-KILLS = int(os.environ.get("KILLS", 2))
-CLIENTS = 20
+BLOWS = int(os.environ.get("BLOWS", 1))
+ALL_STORES = [*STORES, "postgres", "pgbouncer"]
 
 
-async def test_no_run_that_a_client_saw_is_lost_to_a_kill(start):
-    chance = random.Random(0)
-    names = (f"thread-{number}" for number in itertools.count())
-    seen = {}  # for each thread: the prompt and the stream of each run
+@pytest.mark.parametrize("address", ALL_STORES, indirect=True)
+async def test_every_run_finishes_whole_after_kills(start, tmp_path):
+    dice, servers = random.Random(0), await start(2, **ERRANDS)
+    async with crowd_behind_nginx(servers, tmp_path) as crowd:
+        for _ in range(BLOWS):
+            await trio.sleep(dice.random())
+            await crowd.before_a_blow()
+            victim = servers.pop(dice.randrange(2))
+            victim.kill()
+            assert "Traceback" not in victim.log
+            servers += await start(port=victim.port, **ERRANDS)
+    assert crowd.tally["runs in attempt 2"], "no kill met a run"
 
-    async def chat(browser):
-        with suppress(httpx.TransportError):
-            for thread in names:
-                for _ in range(chance.randint(1, 4)):
-                    prompt = user(f"count {chance.choice([1, 3, 10, 40])}")
-                    async with browser.running(thread, history=[prompt]) as run:
-                        seen.setdefault(thread, []).append((prompt, run))
-                        assert (await run.to_the_end()).ending == "RUN_FINISHED"
 
-    for _ in range(KILLS):
-        [server] = await start()
-        async with trio.open_nursery() as nursery:
-            for _ in range(CLIENTS):
-                nursery.start_soon(chat, server.browser)
-            await trio.sleep(chance.uniform(0.2, 1.2))
-            server.kill()
-    last_kill = trio.current_time()
-    [server] = await start()
-    await trio.sleep_until(last_kill + LEASE_SECONDS)
+def freeze(server, address):
+    """Between commits: frozen inside one, a process would keep SQLite's write lock from all."""
+    with ExitStack() as stack:
+        if address.startswith("sqlite:"):
+            db = stack.enter_context(closing(sqlite3.connect(address.removeprefix("sqlite:"))))
+            db.execute("BEGIN IMMEDIATE")
+        server.signal_group(signal.SIGSTOP)
+        time.sleep(0.05)
 
-    async def check(threads):
-        for thread in threads:
-            stored = (await server.browser.connect(thread)).transcript
-            for prompt, run in seen[thread]:
-                assert prompt["id"] in stored or not run.events
-                for message in run.transcript.messages:
-                    whole = counted(int(prompt["content"].split()[1]))
-                    if run.ending == "RUN_FINISHED":
-                        assert stored.message(message.id).content == whole
-                    elif message.id in stored:
-                        assert whole.startswith(stored.message(message.id).content)
-            assert (await server.browser.run(thread, "again")).text == "again"
 
-    threads = iter(seen)
-    async with trio.open_nursery() as nursery:
-        for _ in range(CLIENTS):
-            nursery.start_soon(check, threads)
-    endings = [run.ending for runs in seen.values() for _, run in runs if run.events]
-    finished = endings.count("RUN_FINISHED")
-    print(f"{KILLS} kills, {len(seen)} threads, {finished} runs finished of {len(endings)}")
-    assert 0 < finished < len(endings), "the kills did not land under load"
+@pytest.mark.parametrize("address", [*STORES, "postgres"], indirect=True)
+async def test_every_run_finishes_whole_after_freezes_that_lose_the_lease(start, address, tmp_path):
+    dice, servers = random.Random(0), await start(2, **ERRANDS)
+    async with crowd_behind_nginx(servers, tmp_path) as crowd:
+        for _ in range(BLOWS):
+            await trio.sleep(dice.random())
+            await crowd.before_a_blow()
+            freeze(victim := dice.choice(servers), address)
+            await trio.sleep(dice.uniform(1.1, 2))
+            victim.signal_group(signal.SIGCONT)
+    assert crowd.tally["runs in attempt 2"], "no freeze met a run"
+
+
+@on_one_store
+@pytest.mark.parametrize(
+    "app, options",
+    [("agui_trio.app:app", []), (None, ["--workers", 2])],
+    ids=["hypercorn", "serve"],
+)
+async def test_a_rolling_restart_fails_no_run_and_cuts_no_tool(start, tmp_path, app, options):
+    # With a lease that outlasts the test, only a handover lets a run go on.
+    settings = ERRANDS | {"AGUI_LIMITS__LEASE_SECONDS": "600", "app": app}
+    settings["arguments"] = [*options, "--graceful-timeout", 2]
+    servers = await start(2, **settings)
+    async with crowd_behind_nginx(servers, tmp_path) as crowd:
+        for _ in range(2 * BLOWS):
+            old = servers.pop(0)
+            old.process.terminate()
+            assert await trio.to_thread.run_sync(old.process.wait, 30) == 0
+            assert "Traceback" not in old.log
+            servers += await start(port=old.port, **settings)
+    assert crowd.tally["runs in attempt 2"], "no run was handed over"
+    assert not crowd.tally["calls cut short"]
+
+
+@on_one_store
+async def test_with_the_default_lease_a_run_goes_on_unwatched_within_8_seconds(start, tmp_path):
+    killed, _ = await start(2, AGUI_AGENT=ERRANDS["AGUI_AGENT"])
+    async with killed.browser.running("thread", "linger"):
+        await eventually(lambda: ledger(tmp_path, "thread"))
+        killed.kill()
+    # The tool is repeatable, so it starts a second time.
+    await eventually(lambda: 2 in ledger(tmp_path, "thread").values(), seconds=8)
+
+
+@on_one_store
+async def test_a_run_that_kills_its_process_ends_and_spares_the_others(start, tmp_path):
+    innocent = ["first", "second", "third"]
+    [server] = await start(**ERRANDS)
+    for thread, prompt in [*((name, "linger") for name in innocent), ("guilty", "poison")]:
+        async with server.browser.running(thread, prompt):
+            pass
+    for death in range(3):
+        await trio.to_thread.run_sync(server.process.wait, 30)
+        if death == 1:
+            assert [ledger(tmp_path, thread).total() for thread in innocent] == [2, 2, 2]
+            (tmp_path / "go").touch()
+        [server] = await start(**ERRANDS)
+
+    async with Client(server.url, agent="default") as client:
+        for thread in innocent:
+            assert_whole((await client.thread(thread).load()).messages, ["linger"])
+        while not (run := (await client.threads.runs("guilty"))[0]).ending:
+            await trio.sleep(0.05)
+        assert (run.code, ledger(tmp_path, "guilty").total()) == ("TOO_MANY_ATTEMPTS", 3)
+        assert (await client.threads.messages("guilty"))[-1].content.endswith("taken effect.")

@@ -9,12 +9,11 @@ import pytest
 import trio
 
 from agui_trio import open_runtime
-from agui_trio.stores import ThreadKey, open_store
+from agui_trio.stores import LEASE_SECONDS, ThreadKey, open_store
 from tests.stores.helpers import eventually
 from tests.stores.processes.agent import agent
 from tests.stores.processes.browser import counted
-
-on_one_store = pytest.mark.parametrize("address", ["sqlite"], indirect=True)
+from tests.stores.processes.conftest import on_one_store
 
 
 async def assert_unavailable(browser):
@@ -56,25 +55,25 @@ async def test_every_kind_of_run_replays_after_a_restart(start):
     assert (await server.browser.connect("unknown")).events == []
 
 
-async def test_shutdown_lets_short_runs_finish_and_ends_long_ones(start, address):
-    [server] = await start(arguments=["--graceful-timeout", 4])
+async def test_shutdown_lets_short_runs_finish_and_hands_long_ones_over(start, address):
+    [server] = await start(arguments=["--graceful-timeout", 3])
     async with (
-        server.browser.running("short", "count 60") as short,
+        server.browser.running("short", "count 40") as short,
         server.browser.running("long", "forever") as long,
     ):
         await long.until("1 ")
         server.process.terminate()
-        assert (await short.to_the_end()).text == counted(60)
+        assert (await short.to_the_end()).text == counted(40)
         with pytest.raises((httpx.TransportError, httpx.HTTPStatusError)):
             await server.browser.run("late", "hello")
         assert (await long.to_the_end()).ending == "SHUTTING_DOWN"
     assert await trio.to_thread.run_sync(server.process.wait, 30) == 0
 
-    async with open_runtime(agent, store=address) as runtime:
-        for thread, run in [("short", short), ("long", long)]:
-            assert (await runtime.threads().messages(thread))[1].content == run.text
-        again = await runtime.start("free at once", thread_id="long")
-        assert (await again.wait()).text == "free at once"
+    async with open_runtime(agent, store=address, grace=0) as runtime:
+        assert (await runtime.threads().messages("short"))[1].content == short.text
+        with trio.fail_after(LEASE_SECONDS / 2):
+            while (await runtime.threads().runs("long"))[0].attempts == 1:
+                await trio.sleep(0.02)
 
 
 @pytest.fixture

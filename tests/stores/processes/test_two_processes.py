@@ -1,28 +1,23 @@
 """Several processes on one store behave as one."""
 
-import signal
-import sqlite3
-import time
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import AsyncExitStack
 
-import pytest
 import trio
 
 from tests.stores.processes.browser import Browser, counted
-
-ORPHAN_SECONDS = 10
+from tests.stores.processes.conftest import on_one_store
 
 
 async def run_here_connect_and_stop_there(here, there, also_there):
     async with here.running("t", "forever", runId="first") as run:
         await run.until("3 ")
-        assert (await there.run("t", "hello")).ending == "THREAD_ALREADY_RUNNING"
+        assert (await there.run("t")).ending == "THREAD_ALREADY_RUNNING"
         async with there.connected("t") as follower:
             await follower.until("40 ")
             assert not await also_there.stop("t", runId="older")
             assert await also_there.stop("t")
-            assert (await also_there.run("t", "next")).text == "next"
             await follower.to_the_end()
+        assert (await also_there.run("t", "next")).text == "next"
         await run.to_the_end()
     assert run.ending == "cancelled"
     assert follower.events[-len(run.events) :] == run.events
@@ -34,7 +29,7 @@ async def test_run_here_connect_there_stop_there(browsers):
     await run_here_connect_and_stop_there(first, second, second)
 
 
-@pytest.mark.parametrize("address", ["sqlite"], indirect=True)
+@on_one_store
 async def test_the_same_between_hypercorn_workers(start):
     [server] = await start(arguments=["--workers", "2"])
     by_worker = {}
@@ -82,39 +77,3 @@ async def test_deleting_there_ends_the_run_here(browsers):
         (await second.request("DELETE", "/threads/t", json={})).raise_for_status()
         await run.to_the_end()
     assert (await first.connect("t")).events == []
-
-
-def freeze(server, address):
-    """Between commits: frozen inside one, a process would keep SQLite's write lock from all."""
-    with ExitStack() as stack:
-        if address.startswith("sqlite:"):
-            db = stack.enter_context(closing(sqlite3.connect(address.removeprefix("sqlite:"))))
-            db.execute("BEGIN IMMEDIATE")
-        server.signal_group(signal.SIGSTOP)
-        time.sleep(0.05)
-
-
-async def test_killed_and_frozen_owners_lose_their_threads(start, address):
-    killed, frozen, survivor = await start(3)
-
-    async def orphan(owner, thread, blow):
-        async with survivor.browser.connected(thread) as follower:
-            await follower.until("3 ")
-            blow()
-            with trio.fail_after(ORPHAN_SECONDS):
-                assert (await follower.to_the_end()).ending == "RUN_ABANDONED"
-                assert (await survivor.browser.run(thread, "next")).text == "next"
-        return follower.text
-
-    async with (
-        killed.browser.running("killed", "forever"),
-        frozen.browser.running("frozen", "forever") as run,
-    ):
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(orphan, killed, "killed", killed.kill)
-            stored = await orphan(frozen, "frozen", lambda: freeze(frozen, address))
-        frozen.signal_group(signal.SIGCONT)
-        assert (await run.to_the_end()).ending == "LEASE_LOST"
-    for server in (survivor, frozen):
-        said = [content for _, content in (await server.browser.connect("frozen")).said]
-        assert said == ["forever", stored, "next", "next"]
