@@ -224,5 +224,15 @@ def test_slips_are_caught_when_the_agent_is_defined(options, advice):
 def test_importing_the_package_loads_no_server_store_or_extra():
     script = "import sys, threading, agui_trio; print(threading.active_count(), *sys.modules)"
     threads, *modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    heavy = {"quart", "hypercorn", "redis psycopg", "mcp", "opentelemetry", "rich", "typer", "yaml"}
+    heavy = {
+        "quart",
+        "hypercorn",
+        "redis",
+        "psycopg",
+        "mcp",
+        "opentelemetry",
+        "rich",
+        "typer",
+        "yaml",
+    }
     assert (threads, heavy & set(modules)) == ("1", set())

@@ -113,6 +113,8 @@ class UserThreads:
         (posted,) = parse_run_input(body, self._supervisor.limits).messages
         if posted.role == "tool" or calls_of(posted) or posted.subagent_run_id:
             raise RequestError("message: tool calls, results and sub-agents' belong to a run")
+        if not posted.content:
+            raise RequestError("message: content is required")
         await self._dispatcher.deliver(
             self._key(thread_id), Posted([posted]), self._agent(agent_id)
         )

@@ -155,12 +155,14 @@ class Joining:
         last = next((m for m in reversed(self._sent.messages) if is_resent(m)), None)
         if self.has_news or self._queued or last is None or last.role != "user":
             return None
-        shown = self._journal.branch.shown
+        tree, shown = self._tree, self._journal.branch.shown
+        if any(tree.asked[entry.interrupt_id] < tree.origins[last.id] for entry in self._resume):
+            return None  # it was typed while the question was open
         questions = {i.id for i in shown.interrupts if i.tool_call_id is None}
         if any(e.status == "resolved" and e.interrupt_id in questions for e in self._resume):
             return None
         is_unanswered = last.id == next(filter(is_resent, reversed(shown.messages)), last).id
-        if is_unanswered and last.id in shown and (self._resume or last.id in self._tree.posted):
+        if is_unanswered and last.id in shown and (self._resume or last.id in tree.posted):
             return None
         return last
 

@@ -257,7 +257,8 @@ class Journal:
         if not was_paused:
             self.branch.paused_by = run.start.agent
         for interrupt in interrupts:
-            tree.answers[interrupt.id] = None
+            tree.answers.pop(interrupt.id, None)  # a remote agent may use an id again
+            tree.asked.setdefault(interrupt.id, tree.length)
             if interrupt.tool_call_id:
                 tree.guarded_calls.add(interrupt.tool_call_id)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -53,12 +54,18 @@ def _merged_items(base: Items, held: Items, sent: Items) -> Items:
 
 
 def _merged_lists(base: list[Any], held: list[Any], sent: list[Any]) -> list[Any]:
+    if len(base) == len(held) == len(sent) and _are_numbers(chain(base, held, sent)):
+        return list(map(merged, base, held, sent))  # such as coordinates: the place is the meaning
     old = _named(base)
     ours, theirs = _traced(old, _named(held)), _traced(old, _named(sent))
     items = _merged_items(old, ours, theirs)
     has_reordered = [n for n in theirs if n in old] != [n for n in old if n in theirs]
     order = _interleaved(theirs, ours, old) if has_reordered else _interleaved(ours, theirs, old)
     return [items[name] for name in order if name in items]
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    return all(isinstance(value, int | float) for value in values)
 
 
 def _named(items: list[Any]) -> Items:
@@ -102,7 +109,7 @@ def _is_edit(before: Any, after: Any) -> bool:
     if type(before) is dict and type(after) is dict:
         kept = [value for key, value in before.items() if _same(value, after.get(key, _ABSENT))]
         return "id" not in before and any(type(value) is not bool for value in kept)
-    return isinstance(before, int | float | list) and isinstance(after, int | float | list)
+    return type(before) is list and type(after) is list
 
 
 def _interleaved(leading: Items, other: Items, old: Items) -> list[Hashable]:

@@ -17,10 +17,10 @@ def check_resume(tree: Tree, resume: Sequence[ResumeEntry]) -> None:
     if len({entry.interrupt_id for entry in resume}) < len(resume):
         raise RunError("resume: an interrupt is answered twice.", code="INVALID_RESUME")
     for entry in resume:
-        if entry.interrupt_id not in tree.answers:
+        if entry.interrupt_id not in tree.asked:
             message = f"This thread has no interrupt {entry.interrupt_id!r}."
             raise RunError(message, code="UNKNOWN_INTERRUPT")
-        answer = tree.answers[entry.interrupt_id]
+        answer = tree.answers.get(entry.interrupt_id)
         if answer and _contradicts(entry, answer):
             message = (
                 f"Interrupt {entry.interrupt_id!r} has had another answer already, which stands."
@@ -40,7 +40,7 @@ def check_not_lapsed(
     """A yes must not pass for granted when its question is on a branch that was left."""
     open_ids = {interrupt.id for interrupt in waiting}
     for entry in resume:
-        is_lapsed = tree.answers[entry.interrupt_id] is None and entry.interrupt_id not in open_ids
+        is_lapsed = entry.interrupt_id not in tree.answers and entry.interrupt_id not in open_ids
         if is_lapsed and entry.status == "resolved":
             raise RunError(
                 f"Interrupt {entry.interrupt_id!r} is on a branch that the thread has left, so "

@@ -83,8 +83,10 @@ class Tree:
         self.posted: set[str] = set()
         self.guarded_calls: set[str] = set()
         """Calls that are the server's to answer, and never a client's."""
-        self.answers: dict[str, Answer | None] = {}
-        """Every interrupt there has been, with its answer if it has had one on any branch."""
+        self.asked: dict[str, int] = {}
+        """The point at which each interrupt was raised."""
+        self.answers: dict[str, Answer] = {}
+        """By interrupt, whichever branch it was answered on."""
         self.effects: dict[str, Effect] = {}
 
     def copy(self) -> "Tree":
