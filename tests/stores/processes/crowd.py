@@ -3,10 +3,11 @@
 import json
 import random
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from agui_trio.client.transport import TransportError
 from agui_trio.protocol import calls_of
 from agui_trio.protocol.unanswered import MAY_HAVE_TAKEN_EFFECT
 from tests.stores.processes.errands import LEDGER, PLANS, WORDS
@@ -129,14 +130,23 @@ class Crowd:
                 await nursery.start(ask, tab, prompt)
         return tabs
 
+    async def _stored(self, thread_id):
+        threads = self._client.threads
+        while True:
+            with suppress(TransportError):  # a kill can cut these answers too
+                return [
+                    await read(thread_id)
+                    for read in (threads.messages, threads.state, threads.runs)
+                ]
+
     async def _check(self, thread_id, tabs):
-        threads, prompts = self._client.threads, [prompt for _, prompt in tabs]
-        stored, runs = await threads.messages(thread_id), await threads.runs(thread_id)
+        prompts = [prompt for _, prompt in tabs]
+        stored, state, runs = await self._stored(thread_id)
         assert_whole(stored, prompts)
         for count, (tab, _) in enumerate(tabs, 1):
             assert_whole(tab.messages, prompts[:count])
             assert list(tab.messages) == stored[: len(tab.messages)]
-        assert (tab.state or {}) == (await threads.state(thread_id) or {})
+        assert (tab.state or {}) == (state or {})
         assert len(runs) == len(prompts) + prompts.count("return")
         self.tally.update(f"runs in attempt {run.attempts}" for run in runs)
         self.tally["queued runs"] += len(prompts) - 1
