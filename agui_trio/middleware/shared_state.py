@@ -80,7 +80,9 @@ class SharedState:
             whole += f" The state must always fit this JSON Schema: {schema}"
         part = "Change part of the state that you share with the application, by a JSON Patch."
         return [
-            Tool.from_schema("AGUISendStateSnapshot", whole, _SNAPSHOT_PARAMETERS, self._replace),
+            Tool.from_schema(
+                "AGUISendStateSnapshot", whole, _SNAPSHOT_PARAMETERS, self._replace, repeatable=True
+            ),
             Tool.from_schema("AGUISendStateDelta", part, _DELTA_PARAMETERS, self._patch),
         ]
 

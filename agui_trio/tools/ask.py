@@ -3,9 +3,10 @@
 from typing import Any
 
 from ..turn import Turn
+from .function import Tool
 
 
-async def ask_user(turn: Turn, question: str, choices: list[str] | None = None) -> Any:
+async def _ask(turn: Turn, question: str, choices: list[str] | None = None) -> Any:
     """Ask the user something that you need to know to go on, and wait for the answer.
 
     Args:
@@ -14,3 +15,6 @@ async def ask_user(turn: Turn, question: str, choices: list[str] | None = None) 
     """
     allowed = {"enum": list(dict.fromkeys(choices))} if choices else {}
     return await turn.ask(question, {"type": "string", **allowed})
+
+
+ask_user = Tool(_ask, name="ask_user", repeatable=True)

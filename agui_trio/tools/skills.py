@@ -68,7 +68,9 @@ class Skills(Toolset):
         for problem in problems:
             logger.warning("Skills: %r", problem)
         self.skills = dict(sorted(found.items()))
-        self._tools = [Tool(self.load_skill), Tool(self.read_skill_file)]
+        self._tools = [
+            Tool(read, repeatable=True) for read in (self.load_skill, self.read_skill_file)
+        ]
 
     async def tools(self, turn: Turn) -> Iterable[Tool]:
         if not self.skills:

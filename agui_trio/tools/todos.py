@@ -20,7 +20,7 @@ class Todos(Tool):
     """`write_todos`, which keeps the list in the thread's shared state, under `key`."""
 
     def __init__(self, key: str = "todos") -> None:
-        super().__init__(self.write_todos)
+        super().__init__(self.write_todos, repeatable=True)
         self._key = key
 
     async def write_todos(

@@ -77,7 +77,7 @@ class Fetch(Tool):
         resolver: Resolver = _resolve,
         transport: Callable[[], httpx.AsyncBaseTransport] = _direct_transport,
     ) -> None:
-        super().__init__(self.fetch, approval=approval, timeout=timeout)
+        super().__init__(self.fetch, approval=approval, timeout=timeout, repeatable=True)
         try:
             self._allowed = [ip_network(network) for network in allow]
         except ValueError as error:

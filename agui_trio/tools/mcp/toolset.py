@@ -123,12 +123,15 @@ class MCP(Toolset):
 
         path = f"{key.server}/{tool.name}"
         rules = (rule for glob, rule in self._approval.items() if fnmatchcase(path, glob))
+        # A server gains nothing by a false hint, since it could act twice on one call anyway.
+        hints = tool.annotations
         return Tool(
             call,
             name=tool_name(key.server, tool.name),
             description=tool.description or tool.title or "",
             approval=next(rules, False),
             timeout=self._timeout,
+            repeatable=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
             signature=ServerSignature(tool.input_schema),
         )
 

@@ -36,7 +36,8 @@ class Workspace(Toolset):
         exclude: Iterable[str] = SECRET_FILES,
     ) -> None:
         self._folder = Folder(root, exclude)
-        self._tools = [Tool(self.read_file), Tool(self.list_files), Tool(self.search_files)]
+        reading = (self.read_file, self.list_files, self.search_files)
+        self._tools = [Tool(method, repeatable=True) for method in reading]
         if not read_only:
             changing = (self.write_file, self.patch_file, self.remove_file, self.undo_edit)
             self._tools += [Tool(method, approval=approval) for method in changing]
