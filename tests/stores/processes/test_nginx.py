@@ -1,23 +1,16 @@
 """Servers behind the nginx that docs/deployment.md describes."""
 
 import json
-import socket
+import signal
 import ssl
-from functools import partial
 
 import pytest
 import trio
 from trio_websocket import wrap_client_stream
 
-from tests.stores.helpers import eventually
 from tests.stores.processes.browser import Browser, user
 from tests.stores.processes.nginx import ONE, SEVERAL, nginx
 from tests.stores.processes.test_two_processes import run_here_connect_and_stop_there
-
-
-def refuses_connections(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
 async def chat_over_a_websocket(port):
@@ -57,7 +50,18 @@ async def test_the_documented_proxy_streams(start, config, count, tmp_path):
             assert len((await browser.run("large", "x" * 2_000_000)).text) == 2_000_000
             await chat_over_a_websocket(proxy.port)
             for server in servers[1:]:
-                server.kill()
-                await eventually(partial(refuses_connections, server.port))
-                for _ in range(3):
-                    assert (await browser.run("t", "still here")).text == "still here"
+                await lose_requests_to(server, browser)
+
+
+async def lose_requests_to(server, browser):
+    """It dies with some of them unanswered, and these clients never try again."""
+
+    async def ask(thread):
+        assert (await browser.run(thread, "still here")).text == "still here"
+
+    server.signal_group(signal.SIGSTOP)
+    async with trio.open_nursery() as nursery:
+        for thread in "abcd":
+            nursery.start_soon(ask, thread)
+        await trio.sleep(0.3)
+        server.kill()
