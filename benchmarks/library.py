@@ -12,6 +12,8 @@ import agui_trio
 from agui_trio.stores import Lease, ThreadKey, open_store
 from agui_trio.terminals import OpenAIChat
 
+from .steps import RESULTS, STEPS, measured_runs
+
 
 async def _timed(reply: Callable[[str], Awaitable[str]], warm_up: str, prompt: str) -> dict:
     await reply(warm_up)
@@ -68,6 +70,38 @@ async def listing(address: str) -> dict:
         return {"seconds": (time.process_time() - began) / 500, "listed": len(listed)}
 
 
+async def sweep(address: str) -> dict:
+    """The search that each process makes four times a second, with one thread to find."""
+    async with open_store(address) as store:
+        lease = Lease(ThreadKey("", "orphan"), "run")
+        await store.claim(lease, agent_id="default", name=None)
+        await store.append(lease, bytes(200))
+        await store.release(lease, due_in=0)
+        began = time.process_time()
+        for _ in range(2000):
+            keys = await store.unattended(100)
+        seconds = (time.process_time() - began) / 2000
+        await store.delete(lease.key)
+        return {"seconds": seconds, "threads": [key.thread_id for key in keys]}
+
+
+async def steps(path: str) -> dict:
+    async def look_up(item: int) -> str:
+        """Look an item up."""
+        return RESULTS[item]
+
+    async def model(turn: agui_trio.Turn) -> None:
+        step = len(turn.messages) // 2
+        await (turn.call("look_up", {"item": step}) if step < STEPS else turn.say("Done."))
+
+    agent, found = agui_trio.Agent(model, tools=[look_up]), dict[str, float]()
+    async with agui_trio.open_runtime(agent, store=f"sqlite:{path}") as runtime:
+        for thread in measured_runs(path, found):
+            reply = await (await runtime.start("Go.", thread_id=thread)).wait()
+            assert [m.content for m in reply.messages if m.role == "tool"] == RESULTS
+    return found
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (embedded, client, fill, listing)}
+    jobs = {job.__name__: job for job in (embedded, client, fill, listing, sweep, steps)}
     print(json.dumps(trio.run(jobs[sys.argv[1]], *sys.argv[2:])))

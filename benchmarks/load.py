@@ -33,8 +33,9 @@ def run_input(messages: Sequence[Any], thread: str | None = None, **fields: Any)
 class Stream:
     """One response, read as it comes."""
 
-    def __init__(self, expected: bytes, *, keep: bool = False) -> None:
+    def __init__(self, expected: bytes, *, keep: bool = False, is_run: bool = False) -> None:
         self.expected = expected
+        self.is_run = is_run
         self.keep = keep
         self.sent_at = time.monotonic()
         self.answered_at = math.inf
@@ -47,6 +48,7 @@ class Stream:
         """When tokens came, and how many there were by then."""
         self.last_frames = self.unfinished = b""
         self.complete = False
+        self.answered = asyncio.Event()
         self.begun = asyncio.Event()
         self.ended = asyncio.Event()
         self.transport: asyncio.Transport
@@ -57,6 +59,8 @@ class Stream:
             self.last_frames = frames
         if self.keep:
             self.body += frames + blank_line
+        if self.is_run and b"MESSAGES_SNAPSHOT" in frames:  # the turns that its request left out
+            frames = b"".join(f for f in frames.split(b"\n\n") if b"MESSAGES_SNAPSHOT" not in f)
         if tokens := TOKENS.findall(frames):
             self.text += b"".join(tokens)
             self.arrivals.append((time.monotonic(), len(self.text) // TOKEN_BYTES))
@@ -64,6 +68,7 @@ class Stream:
 
     def end(self, *, complete: bool) -> None:
         self.complete = complete
+        self.answered.set()
         self.begun.set()
         self.ended.set()
 
@@ -122,6 +127,7 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self.stream.answered_at = time.monotonic()
         self.stream.status = self.parser.get_status_code()
+        self.stream.answered.set()
 
     def on_body(self, piece: bytes) -> None:
         self.pieces.append(piece)
@@ -144,7 +150,7 @@ class Load:
         self.idle: dict[Connection, float] = {}
 
     async def post(self, path: str, body: bytes, expected: bytes, *, keep: bool = False) -> Stream:
-        stream = Stream(expected, keep=keep)
+        stream = Stream(expected, keep=keep, is_run="/run" in path)
         connection = await self._connection()
         connection.stream, stream.transport = stream, connection.transport
         head = (

@@ -10,12 +10,12 @@ from typing import Any
 import orjson
 from websockets.asyncio.client import connect
 
-from . import storage
+from . import recovery, storage
 from .bench import Bench, Row, Target
 from .load import BenchmarkError, message, run_input
 from .peer_rows import BURST, SENTENCE, SHORT
 from .script import TOKEN_BYTES, Script
-from .servers import LIBRARY, PEERS, Server
+from .servers import LIBRARY, OURS, PEERS, Server
 
 LINEAR = 12
 """Ten times the size may cost this many times as much: ten, and room for noise."""
@@ -201,5 +201,36 @@ ROWS = [
     ),
     growth(
         "start-up", "Start-up", storage.start_up, (10_000, 100_000), "threads", unit="s", bound=1.5
+    ),
+    Row(
+        "recovery",
+        "Until a run goes on in another process",
+        "s",
+        recovery.pause,
+        ["kill", "handover"],
+        [Target("kill", "<=", 8), Target("handover", "<=", 1)],
+    ),
+    growth(
+        "sweep",
+        "A search for runs without a process",
+        recovery.sweep,
+        (1000, 100_000),
+        "idle threads",
+        unit="CPU µs",
+        bound=1.5,
+    ),
+    *(
+        Row(
+            name,
+            title,
+            unit,
+            measure,
+            [*recovery.STEPPERS],
+            [Target(OURS, "<=", most, [*recovery.GRAPHS])],
+        )
+        for name, title, unit, measure, most in [
+            ("step", "A stored tool step", "CPU ms", recovery.step_cpu, 1 / 3),
+            ("step-size", "Stored size of a tool step", "kB", recovery.step_bytes, 1 / 10),
+        ]
     ),
 ]

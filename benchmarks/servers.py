@@ -52,6 +52,7 @@ def environment(model: Model) -> dict[str, str]:
         "PYTHONPATH": str(ROOT),
         "NODE_ENV": "production",
         "COPILOTKIT_TELEMETRY_DISABLED": "true",
+        "LANGSMITH_TRACING": "false",
         "OPENAI_BASE_URL": f"{model.url}/v1",
         "OPENAI_API_KEY": "mock",
     }
@@ -100,6 +101,10 @@ class Server:
         held = [each for process in self.tree() for each in process.net_connections("tcp")]
         return [(each.laddr.port, each.raddr.port) for each in held if each.raddr]
 
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
     async def settle(self) -> None:
         """Wait for work left from earlier requests to end."""
         for _ in range(100):
@@ -135,8 +140,7 @@ async def open_server(
             yield server
         finally:
             server.load.close()
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
+            server.kill()
             await child.wait()
 
 

@@ -16,7 +16,7 @@ from benchmarks.soak.visits import WEIGHTS
 def test_a_short_soak_is_clean():
     found = uvloop.run(soak(seconds=12, runs=20))
     assert dict(found.faults) == {}
-    assert set(found.visits) == {kind.__name__ for kind in WEIGHTS}
+    assert set(found.visits) == {kind.__name__ for kind in WEIGHTS} | {"survive_a_kill"}
 
 
 def test_a_slow_leak_is_told_from_caches_that_fill_early():

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 
 from agui_trio.errors import AguiError
@@ -21,7 +22,9 @@ from ..script import Script
 from ..servers import Server
 from .visits import HUGE_THREAD, STALL_SECONDS, WEIGHTS, RefusedError, Visit
 
+AGENTS = "benchmarks.soak.agents:AGENTS"
 VISIT_SECONDS = 60
+KILL_SECONDS = 15
 QUIET_SECONDS = 15
 WAVE_SECONDS = 60
 PROVOKED = ("PlannedError", "ModelError", "httpx.RemoteProtocolError", "httpx.ReadError")
@@ -82,6 +85,26 @@ async def crowd(server: Server, runs: int, seconds: float, seed: int, found: Fin
             )
 
 
+async def kills(model: Model, server: Server, seconds: float, seed: int, found: Findings) -> None:
+    """One at a time, since a neighbour would take over the last one's run and die with it."""
+
+    async def survive_a_kill(visitor: Visit) -> None:
+        settings = {"AGUI_AGENT": AGENTS, "AGUI_STORE": f"sqlite:{store_of(server)}"}
+        async with Bench(model, AsyncExitStack()).fresh(**settings) as neighbour:
+            await visitor.survive_a_kill(neighbour)
+
+    dice, deadline = random.Random(seed), time.monotonic() + seconds
+    while True:
+        await visit(server, survive_a_kill, dice, found)
+        if time.monotonic() + KILL_SECONDS > deadline:
+            return
+        await asyncio.sleep(KILL_SECONDS)
+
+
+def store_of(server: Server) -> Path:
+    return server.folder / DEFAULT_STORE.partition(":")[2]
+
+
 def memory_grows(megabytes: list[float], seconds: float) -> bool:
     """Compares the last quarter with the second. In a short soak, caches are still filling."""
     quarter = len(megabytes) // 4
@@ -98,7 +121,7 @@ async def leftovers(server: Server, model: Model, runs: int, before: Counter[str
     extra_tasks = dict(await tasks(server) - before)
     sockets = server.sockets()
     pooled = sum(remote == model.port for _, remote in sockets)
-    with closing(sqlite3.connect(server.folder / DEFAULT_STORE.partition(":")[2])) as database:
+    with closing(sqlite3.connect(store_of(server))) as database:
         [leases] = database.execute("SELECT count(*) FROM leases").fetchone()
     left = {  # one client's socket is the census's
         "leases": leases,
@@ -119,14 +142,16 @@ def unplanned_errors(log: str) -> set[str]:
 async def soak(seconds: float, runs: int, seed: int = 0) -> Findings:
     found = Findings()
     settings = {
-        "AGUI_AGENT": "benchmarks.soak.agents:AGENTS",
+        "AGUI_AGENT": AGENTS,
         "AGUI_LIMITS__RUNS": str(runs),
         "AGUI_LIMITS__STALL_SECONDS": str(STALL_SECONDS),
     }
     async with open_model() as model, Bench(model, AsyncExitStack()).fresh(**settings) as server:
         await server.load.run(Script(1), thread=HUGE_THREAD, earlier=[message("user", "x" * 2**22)])
         before = await tasks(server)
-        await crowd(server, runs, seconds, seed, found)
+        await asyncio.gather(
+            crowd(server, runs, seconds, seed, found), kills(model, server, seconds, seed, found)
+        )
         deadline = time.monotonic() + QUIET_SECONDS
         while (
             left := await leftovers(server, model, runs, before)

@@ -60,10 +60,10 @@ class Visit:
     def paced(self, twist: str = "") -> Script:
         return Script(self.dice.randrange(20, 150), RATE, twist=twist)
 
-    async def start(self, script: Script) -> Stream:
-        """A run that has begun to stream, or has ended."""
+    async def start(self, script: Script, *, until_it_streams: bool = True) -> Stream:
+        """A run that has begun to stream, or has ended. Otherwise, one that has been taken."""
         stream = await self.load.start(script, thread=self.thread, keep=True)
-        await stream.begun.wait()
+        await (stream.begun if until_it_streams else stream.answered).wait()
         expect(stream.status, "the connection was closed without an answer")
         waited = stream.answered_at - stream.sent_at
         expect(waited < ANSWER_SECONDS, "a request was kept waiting, neither taken nor refused")
@@ -95,6 +95,24 @@ class Visit:
         run = await self.start(self.paced())
         await asyncio.sleep(self.dice.random() / 2)
         run.transport.abort()
+        await succeeds(await self.reload(run.expected))
+
+    async def queue(self) -> None:
+        """Messages that are sent during a run are answered after it, in order."""
+        runs = [await self.start(self.paced())]
+        for _ in range(self.dice.randint(1, 2)):
+            runs.append(await self.start(self.paced(), until_it_streams=False))
+        for run in runs:
+            await succeeds(run)
+        await succeeds(await self.reload(b"".join(run.expected for run in runs)))
+
+    async def survive_a_kill(self, neighbour: Server) -> None:
+        """The soaked server finishes the run of another process on its store."""
+        run = await neighbour.load.start(Script(100, RATE), thread=self.thread)
+        await run.begun.wait()
+        await asyncio.sleep(self.dice.random())
+        neighbour.kill()
+        await (await self.reload(run.expected)).ended.wait()
         await succeeds(await self.reload(run.expected))
 
     async def stop(self) -> None:
@@ -145,6 +163,7 @@ WEIGHTS = {
     Visit.burst: 8,
     Visit.watch: 8,
     Visit.disconnect: 12,
+    Visit.queue: 6,
     Visit.stop: 12,
     Visit.call_tools: 14,
     Visit.model_fails: 12,
