@@ -28,6 +28,7 @@ class Limits(BaseModel):
     runs: PositiveInt = 1000
     runs_per_user: PositiveInt = 50
     readers_per_run: PositiveInt = 1000
+    attachment_bytes: PositiveInt = 18 * MIB
     queued: PositiveInt = 20
     run_bytes: PositiveInt = 128 * MIB
     run_seconds: PositiveFloat = 3600

@@ -53,6 +53,7 @@ class Settings(BaseModel):
     """The user of each key."""
     allowed_hosts: CommaList = []
     cors_origins: CommaList = []
+    public_url: str | None = None
     prefix: str = ""
     when_busy: Literal["queue", "steer", "refuse"] = "queue"
     playground: bool | None = None

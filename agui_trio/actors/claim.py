@@ -3,11 +3,12 @@
 from typing import Self
 
 from ..errors import RequestError, ThreadBusyError
+from ..journal.attachments import Attachments, unpack
 from ..journal.journal import Journal
 from ..journal.recorder import Recorder
 from ..journal.records import Refused
 from ..limits import Limits
-from ..stores import NO_EXTRAS, Extras, Lease, ThreadKey
+from ..stores import Extras, Lease, ThreadKey
 from .inbox import Inbox
 from .journals import Journals, Loaded
 from .letters import Amendment, Letter, Queued, Stop, amend, parse_letter
@@ -46,9 +47,9 @@ class Claim:
             log = await journals.store.claim(lease, agent_id=agent_id, name=name, after=earlier.end)
         except ThreadBusyError:
             return None
-        claim = cls(journals, lease, inbox, earlier.copy())
+        claim = cls(journals, lease, inbox, earlier)
         try:
-            await journals.catch_up(key, claim._loaded, log)
+            claim._loaded, _ = await journals.caught_up(key, earlier, log)
             claim._is_stored_unfinished = claim.journal.unfinished is not None
             if log.letters:
                 await claim.read_mail()
@@ -118,16 +119,28 @@ class Claim:
             return await self.release() if release else None
         entry, self._taken = entry or b"[]", set()
         self._is_stored_unfinished |= self.journal.unfinished is not None
-        extras = Extras(taken=taken) if taken else NO_EXTRAS
+        attachments, recorder.attachments.unstored = recorder.attachments.unstored, {}
+        self._loaded.grown += len(entry)
+        checkpoint = self._loaded.next_checkpoint() if release else None
+        extras = Extras(taken=taken, attachments=attachments, checkpoint=checkpoint)
         await self._journals.store.append(
             self._lease, entry, release=release, sync=sync or bool(taken), extras=extras
         )
-        self._loaded.size += len(entry)
         if release:
             self.is_held = False
             self._loaded.end = self._lease.end
             self._journals.keep(self.key, self._loaded)
         return None
+
+    async def fetch_attachments(self, attachments: Attachments, limits: Limits) -> None:
+        """Have at hand those that the model is to see."""
+        if self.journal.tree.attachments:
+            messages = self.journal.branch.history.messages
+            for name in set(attachments.wanted(messages, limits.attachment_bytes)):
+                if name not in attachments.at_hand and (
+                    stored := await self._journals.store.attachment(self.key, name)
+                ):
+                    attachments.at_hand[name] = unpack(stored)[1]
 
     async def release(self, due_in: float | None = None) -> None:
         """If it is still held. A run that has no ending is left for some process to pick up."""

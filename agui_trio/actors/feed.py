@@ -37,7 +37,7 @@ class Position(NamedTuple):
         return cls(int(node), int(events))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Burst:
     """Encoded events that are read together. One with none only keeps a connection alive."""
 

@@ -1,13 +1,16 @@
 """Feeds that are rebuilt from the log, and followed there while their run lives elsewhere."""
 
 import logging
+import sys
 from contextlib import aclosing
+from itertools import count
 
 from ag_ui.core import RunErrorEvent
 
 from ..errors import AguiError, RequestError, StoreError
 from ..journal.journal import ABANDONED_CODE, ABANDONED_MESSAGE, Journal
-from ..journal.records import Abandoned, Opening
+from ..journal.records import Abandoned, Opening, Record
+from ..journal.tree import RunEntry
 from ..protocol import encode
 from ..stores import Log, ThreadKey
 from .ending import unstored_ending
@@ -40,9 +43,10 @@ class Feeds:
             return actor.feed
         if name in self._followed:
             return self._followed[name]
-        relay = _Relay(key.thread_id, node)
-        async with aclosing(self._journals.pieces(key)) as pieces:
-            async for log in pieces:
+        journal, log = await self._journals.from_start(key, lambda at: len(at.tree.nodes) < node)
+        relay = _Relay(key.thread_id, node, journal)
+        async with aclosing(self._journals.slices(key, log)) as slices:
+            async for log in slices:
                 if relay.take(log).closed:
                     break
         if not relay.has_begun:
@@ -70,21 +74,39 @@ class Feeds:
                 relay.feed.close(cut_off=True)
         return None
 
-    async def events(self, key: ThreadKey) -> list[bytes]:
-        """Every event that the thread's runs have sent."""
+    async def events(
+        self, key: ThreadKey, run: RunEntry | None, after: int, size: float
+    ) -> tuple[list[bytes], int | None]:
+        """What the thread's runs, or one of them, sent after so many records, up to about a size.
+
+        Also returns where to go on from, if there is more.
+        """
         journal, events, was_unfinished = Journal(), list[bytes](), False
-        async with aclosing(self._journals.pieces(key)) as pieces:
-            async for log in pieces:
-                for record in journal.load(log.entries):
-                    if was_unfinished and isinstance(record, Opening | Abandoned):
-                        goes_on = isinstance(record, Opening) and record.attempt
-                        events.append(CONTINUED if goes_on else ABANDONED)
-                    if was_unfinished:
-                        events += journal.sent(record)
-                    was_unfinished = journal.unfinished is not None
-        run = journal.unfinished
-        is_dead = run and not run.start.continuable and log.live_run_id is None
-        return [*events, ABANDONED] if is_dead else events
+        nodes = range(run.first_node, run.last_node + 1) if run else range(sys.maxsize)
+        counted, node = count(1), 0
+        log = await self._journals.store.read(key, skip=False)
+        async with aclosing(self._journals.slices(key, log)) as slices:
+            async for log in slices:
+                for record, number in zip(journal.load(log.entries), counted, strict=False):
+                    if was_unfinished and number > after and node in nodes:
+                        if size <= 0:
+                            return events, number - 1
+                        sent = _seam(record) or journal.sent(record)
+                        size -= sum(map(len, sent))
+                        events += sent
+                    was_unfinished, node = journal.unfinished is not None, len(journal.tree.nodes)
+                if node >= nodes.stop:
+                    return events, None
+        last = journal.unfinished
+        is_dead = last and not last.start.continuable and log.live_run_id is None
+        return [*events, ABANDONED] if is_dead else events, None
+
+
+def _seam(record: Record) -> list[bytes]:
+    """What ends an attempt that has no ending, if this record shows that it is over."""
+    if isinstance(record, Opening) and record.attempt:
+        return [CONTINUED]
+    return [ABANDONED] if isinstance(record, Opening | Abandoned) else []
 
 
 def cut_by(error: Exception) -> bytes:
@@ -97,11 +119,11 @@ def cut_by(error: Exception) -> bytes:
 class _Relay:
     """Turns the log into one node's feed."""
 
-    def __init__(self, thread_id: str, node: int) -> None:
+    def __init__(self, thread_id: str, node: int, journal: Journal) -> None:
         self.feed = Feed(node)
         self.has_begun = False
         self._thread_id = thread_id
-        self._journal = Journal()
+        self._journal = journal
 
     def take(self, log: Log) -> Feed:
         feed, journal = self.feed, self._journal

@@ -1,39 +1,53 @@
-"""Threads as the store has them: read in pieces, through a cache."""
+"""Threads as the store has them: read in pieces, from a checkpoint, through a cache."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 import trio
 from cachetools import LRUCache
 
 from ..errors import shutting_down
+from ..journal.checkpoint import checkpoint_of, journal_from
 from ..journal.joining import Past
 from ..journal.journal import Journal
 from ..limits import MIB
 from ..stores import START, Cursor, Log, Store, ThreadKey
 
 _CACHE_BYTES = 8 * MIB
-_WORTH_CACHING_BYTES = 4096
+_WORTH_CACHING_BYTES = range(4096, 32 * MIB)
+_SLICE_BYTES = 128 * 1024  # of a log, applied without letting another task run
+CHECKPOINT_BYTES = 256 * 1024
+"""A log that has grown by less since its last checkpoint is read faster than one is written."""
 
 
 @dataclass(slots=True)
 class Loaded:
-    journal: Journal
+    journal: Journal = field(default_factory=Journal)
     end: Cursor = START
-    size: int = 0
+    checkpoint_size: int = 0
+    checkpoint_branch: int = 1
+    grown: int = 0
+    """The bytes of the entries after the checkpoint."""
+
+    @property
+    def size(self) -> int:
+        return self.checkpoint_size + self.grown
 
     def copy(self) -> "Loaded":
-        return Loaded(self.journal.copy(), self.end, self.size) if self.size else Loaded(Journal())
+        return replace(self, journal=self.journal.copy()) if self.size else Loaded()
 
-    def take(self, log: Log) -> None:
-        """Apply a piece that was read after `end`."""
-        if log.start != self.end.length or (self.size and log.end.epoch != self.end.epoch):
-            self.journal, self.size = Journal(), 0
-        for _ in self.journal.load(log.entries):
-            pass
-        self.end = log.reached
-        self.size += sum(map(len, log.entries))
+    def next_checkpoint(self) -> bytes | None:
+        """One is due when the log has outgrown the last, or the thread has left a large branch."""
+        tree = self.journal.tree
+        has_moved = tree.branch != self.checkpoint_branch and self.size > CHECKPOINT_BYTES
+        has_grown = self.grown > max(CHECKPOINT_BYTES, self.checkpoint_size)
+        if not (has_moved or has_grown) or len(tree.nodes) < 2 or self.journal.unfinished:
+            return None
+        checkpoint = checkpoint_of(self.journal)
+        self.checkpoint_size, self.checkpoint_branch, self.grown = len(checkpoint), tree.branch, 0
+        return checkpoint
 
 
 class Journals:
@@ -41,6 +55,7 @@ class Journals:
         self.store = store
         self._waiting: set[trio.CancelScope] = set()
         self._is_closed = False
+        self._readers = WeakValueDictionary[ThreadKey, trio.Lock]()
         # No one thread fills the cache: the longest gain most from it.
         self._cache = LRUCache[ThreadKey, Loaded](
             _CACHE_BYTES, lambda loaded: min(loaded.size, _CACHE_BYTES // 4)
@@ -48,67 +63,107 @@ class Journals:
 
     def cached(self, key: ThreadKey) -> Loaded:
         """A start for reading the thread. It is shared, so change only a copy."""
-        return self._cache.get(key) or Loaded(Journal())
+        return self._cache.get(key) or Loaded()
 
     def keep(self, key: ThreadKey, loaded: Loaded) -> None:
-        if loaded.size < _WORTH_CACHING_BYTES:
-            self.forget(key)
-        else:
+        if loaded.size in _WORTH_CACHING_BYTES:
             self._cache[key] = loaded
+        else:
+            self.forget(key)
 
     def forget(self, key: ThreadKey) -> None:
         self._cache.pop(key, None)
 
     async def read(self, key: ThreadKey) -> tuple[Journal, Log]:
         """The thread as it is now. The journal is shared, so leave it unchanged."""
-        loaded = self.cached(key)
-        log = await self.store.read(key, loaded.end)
-        if log.end != loaded.end:
-            loaded = loaded.copy()
-            log = await self.catch_up(key, loaded, log)
-            self.keep(key, loaded)
+        # One at a time, so that a crowd of readers loads a thread once.
+        async with self._readers.setdefault(key, trio.Lock()):
+            loaded = self.cached(key)
+            log = await self.store.read(key, loaded.end)
+            if log.end != loaded.end:
+                loaded, log = await self.caught_up(key, loaded, log)
+                self.keep(key, loaded)
+        return loaded.journal, replace(log, entries=(), checkpoint=None)
+
+    async def caught_up(self, key: ThreadKey, earlier: Loaded, log: Log) -> tuple[Loaded, Log]:
+        """A copy of `earlier` with `log`, which was read after it, and all that follows that."""
+        is_sequel = (log.end.epoch, log.start) == earlier.end
+        loaded = earlier.copy() if is_sequel else Loaded()
+        if log.checkpoint:
+            loaded, log = await self._begin(key, log, lambda _: True)
+        if log.entries:
+            async with aclosing(self.slices(key, log)) as slices:
+                async for log in slices:
+                    for _ in loaded.journal.load(log.entries):
+                        pass
+                    loaded.grown += sum(map(len, log.entries))
+            if log.reached != log.end:  # it was deleted meanwhile
+                return await self.caught_up(key, Loaded(), await self.store.read(key))
+        loaded.end = log.end
+        return loaded, log
+
+    async def from_start(
+        self, key: ThreadKey, is_early_enough: Callable[[Journal], bool]
+    ) -> tuple[Journal, Log]:
+        """A journal of one's own, which is the checkpoint's if that will do, and the next piece."""
+        loaded, log = await self._begin(key, await self.store.read(key), is_early_enough)
         return loaded.journal, log
 
-    async def catch_up(self, key: ThreadKey, loaded: Loaded, log: Log) -> Log:
-        """Apply `log` and the pieces after it. Returns the last."""
-        loaded.take(log)
-        while log.reached != log.end:
-            loaded.take(log := await self.store.read(key, log.reached))
-        return log
+    async def _begin(
+        self, key: ThreadKey, log: Log, is_early_enough: Callable[[Journal], bool]
+    ) -> tuple[Loaded, Log]:
+        if log.checkpoint is None:
+            return Loaded(), log
+        journal = journal_from(log.checkpoint)
+        if journal is None or not is_early_enough(journal):
+            return Loaded(), await self.store.read(key, skip=False)
+        return Loaded(journal, START, len(log.checkpoint), journal.tree.branch), log
 
-    async def pieces(self, key: ThreadKey) -> AsyncGenerator[Log, None]:
-        """The whole log. It ends early if the thread is deleted meanwhile."""
-        log = await self.store.read(key, skip=False)
-        epoch = log.end.epoch
-        while log.end.epoch == epoch:
-            yield log
-            if log.reached == log.end:
+    async def slices(self, key: ThreadKey, log: Log) -> AsyncGenerator[Log, None]:
+        """`log` and the rest, a little at a time. It ends early if the thread is deleted."""
+        while True:
+            start, size = 0, 0
+            for end, entry in enumerate(log.entries[:-1], 1):
+                if (size := size + len(entry)) >= _SLICE_BYTES:
+                    yield replace(log, start=log.start + start, entries=log.entries[start:end])
+                    await trio.lowlevel.checkpoint()
+                    start, size = end, 0
+            yield replace(log, start=log.start + start, entries=log.entries[start:])
+            if (reached := log.reached) == log.end:
                 return
-            log = await self.store.read(key, log.reached, skip=False)
+            log = await self.store.read(key, reached, skip=False)
+            if (log.end.epoch, log.start) != reached:
+                return
 
     async def as_of(self, key: ThreadKey, point: int) -> Journal:
         """The thread as it was at that point."""
-        return (await self._look_back(key, point, ()))[0]
+        return (await self._look_back(key, [range(point, point)]))[0]
 
     async def past(self, key: ThreadKey, fork: int | None, sightings: Sequence[range]) -> Past:
         past = Past()
         if fork is not None:
             past.branch = (await self.as_of(key, fork)).branch
         if sightings:
-            _, past.states = await self._look_back(key, sightings[-1].stop, sightings)
+            _, past.states = await self._look_back(key, sightings)
         return past
 
     async def _look_back(
-        self, key: ThreadKey, until: float, sightings: Sequence[range]
+        self, key: ThreadKey, sightings: Sequence[range]
     ) -> tuple[Journal, list[object]]:
-        journal, states = Journal(), list[object]()
-        async with aclosing(self.pieces(key)) as pieces:
-            async for log in pieces:
-                for _ in journal.load(log.entries, until):
-                    state, point = journal.branch.shown.state, journal.tree.length
-                    is_new = not states or states[-1] is not state
-                    if is_new and any(point in points for points in sightings):
-                        states.append(state)
+        """The thread at the end of those points, and the states that it had in them."""
+        journal, log = await self.from_start(key, lambda at: at.tree.length <= sightings[0].start)
+        states = list[object]()
+
+        def look() -> None:
+            state, point = journal.branch.shown.state, journal.tree.length
+            if not (states and states[-1] is state) and any(point in one for one in sightings):
+                states.append(state)
+
+        look()
+        async with aclosing(self.slices(key, log)) as slices:
+            async for piece in slices:
+                for _ in journal.load(piece.entries, sightings[-1].stop):
+                    look()
                 if journal.is_at_limit:
                     break
         return journal, states

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 import trio
 from ag_ui.core import RunStartedEvent
@@ -14,7 +14,7 @@ from ..journal.recognise import recognise
 from ..journal.replay import replay, snapshot
 from ..limits import MIB
 from ..protocol import PROTOCOL_VERSION, encode
-from ..stores import Log, ThreadKey
+from ..stores import Cursor, Log, ThreadKey
 from .attendant import Attendant
 from .feed import Burst, Feed, Position
 from .following import ABANDONED, CONTINUED, DELETED, Feeds, cut_by
@@ -33,6 +33,7 @@ class Readers:
         self.supervisor = supervisor
         self.attendant = attendant
         self._read = WeakSet[Feed]()
+        self._replays = WeakValueDictionary[tuple[ThreadKey, Cursor], Burst]()
 
     @property
     def count(self) -> int:
@@ -54,6 +55,14 @@ class Readers:
             raise RequestError(message, status=429, code="TOO_MANY_READERS", retry_after=5)
         self._read.add(feed)
         return feed
+
+    def replay(self, key: ThreadKey, journal: Journal, log: Log) -> Burst:
+        """A thread at rest, encoded once for all who are reading it."""
+        if (burst := self._replays.get((key, log.end))) is None:
+            shown = journal.branch.shown
+            events = replay(key.thread_id, shown.messages, shown.state, shown.interrupts)
+            burst = self._replays[key, log.end] = Burst(list(events))
+        return burst
 
     async def connect(
         self, key: ThreadKey, caller: Caller, after: Position | None, *, follow: bool
@@ -179,11 +188,10 @@ class Route:
         return self._at_rest(journal, log) if later else None
 
     def _at_rest(self, journal: Journal, log: Log) -> Leg:
-        shown, nodes = journal.branch.shown, len(journal.tree.nodes)
-        events = replay(self.key.thread_id, shown.messages, shown.state, shown.interrupts)
+        nodes = len(journal.tree.nodes)
         goes_on = self.reach == "for ever" or log.letters
         return Leg(
-            Burst(list(events)) if nodes else None,
+            self.readers.replay(self.key, journal, log) if nodes else None,
             then=self._patient(partial(self._next, nodes)) if goes_on else None,
         )
 

@@ -202,6 +202,7 @@ class RunActor:
         try:
             with self._pipeline_scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
+                await self.claim.fetch_attachments(self.recorder.attachments, self._around.limits)
                 turn = Turn(
                     self,
                     request.input,
@@ -299,7 +300,7 @@ class RunActor:
         # A failure's traceback refers back here, and memory should go at once.
         journal, outcome = self.claim.journal, self.outcome
         outcome.error, outcome.is_handed_over = self._ending.error, self._ending.hands_over
-        outcome.reply = partial(journal.reply, journal.tree.runs[-1])
+        outcome.reply = partial(journal.reply, journal.tree.runs[-1], self.recorder.attachments)
         self._ending, self.outcome = Ending(), Outcome(outcome.over)
 
     async def _finish(self) -> None:

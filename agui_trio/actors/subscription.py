@@ -32,6 +32,7 @@ class Subscription:
         self._feed: Feed | None
         self._seat: Seat | None
         self._then: Step | None
+        self._in_hand: Burst | None = None
         self._unread: list[bytes] = []
         self._begin(leg)
 
@@ -56,7 +57,7 @@ class Subscription:
         """The events that are waiting, as JSON. `None` once the stream is over."""
         while True:
             if burst := self._preamble:
-                self._preamble = None
+                self._preamble, self._in_hand = None, burst  # others share it while it is sent
                 return burst
             if (feed := self._feed) and self._seat:
                 if burst := await feed.read(self._seat):

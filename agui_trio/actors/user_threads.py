@@ -1,6 +1,8 @@
 """One user's threads: list, read, add to, rename, archive, delete."""
 
+import base64
 import builtins
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from ag_ui.core import ContentPart, Event, Message, StateDeltaEvent
 
 from ..errors import RequestError, StoreError
+from ..journal.attachments import name_of, unpack
 from ..journal.branch import Branch
 from ..journal.journal import Journal
 from ..journal.records import Posted
@@ -66,13 +69,29 @@ class UserThreads:
         """Those of every branch, oldest first."""
         return run_summaries((await self._journal(thread_id)).tree)
 
-    async def events(self, thread_id: str) -> builtins.list[Event]:
-        """All that the thread's runs sent, on every branch."""
-        return list(map(EVENT.validate_json, await self.encoded_events(thread_id)))
+    async def events(self, thread_id: str, *, run_id: str | None = None) -> builtins.list[Event]:
+        """All that the thread's runs sent, on every branch, or all that one of them did."""
+        encoded, _ = await self.encoded_events(thread_id, run_id=run_id)
+        return list(map(EVENT.validate_json, encoded))
 
-    async def encoded_events(self, thread_id: str) -> builtins.list[bytes]:
-        """`events` as JSON, for a server: a model for every token would hold up its other work."""
-        return await self._feeds.events(self._key(thread_id))
+    async def encoded_events(
+        self, thread_id: str, *, run_id: str | None = None, after: int = 0, size: float = math.inf
+    ) -> tuple[builtins.list[bytes], int | None]:
+        """A page of `events` as JSON, and the `after` of the next page if there is one."""
+        run = None if run_id is None else (await self._journal(thread_id)).tree.run_named(run_id)
+        if run_id is not None and run is None:
+            raise RequestError("This thread has no such run.", status=404, code="UNKNOWN_RUN")
+        return await self._feeds.events(self._key(thread_id), run, after, size)
+
+    async def attachment(self, link: str) -> tuple[str, bytes] | None:
+        """A large attachment's media type and data, by the URL that its message has for it."""
+        name = name_of(link)
+        thread_id = name and await self._store.thread_with(self._owner, name)
+        stored = name and thread_id and await self._store.attachment(self._key(thread_id), name)
+        if not isinstance(stored, bytes):
+            return None
+        media_type, value = unpack(stored)
+        return media_type, base64.b64decode(value + "==")
 
     async def list(
         self,

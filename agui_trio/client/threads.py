@@ -46,6 +46,7 @@ class _Messages(_Answer):
 
 class _Events(_Answer):
     events: list[Any]
+    next_cursor: str | None = None
 
 
 class _State(_Answer):
@@ -127,10 +128,15 @@ class Threads:
         """Apply a JSON Patch to the stored state, during a run too."""
         await self._fetch("PATCH", f"/{segment(thread_id)}/state", {"delta": delta})
 
-    async def events(self, thread_id: str) -> builtins.list[Event]:
-        """All that the thread's runs sent, on every branch."""
-        answer = await self._get(_Events, f"/{segment(thread_id)}/events")
-        return [event for value in answer.events if (event := decode(orjson.dumps(value)))]
+    async def events(self, thread_id: str, *, run_id: str | None = None) -> builtins.list[Event]:
+        """All that the thread's runs sent, on every branch, or all that one of them did."""
+        values, cursor = list[Any](), None
+        while True:
+            path = f"/{segment(thread_id)}/events{_query(run=run_id, cursor=cursor)}"
+            page = await self._get(_Events, path)
+            values += page.events
+            if not (cursor := page.next_cursor):
+                return [event for value in values if (event := decode(orjson.dumps(value)))]
 
     async def rename(self, thread_id: str, name: str) -> None:
         await self._fetch("PATCH", f"/{segment(thread_id)}", {"name": name})

@@ -37,8 +37,17 @@ def user_action(sent: RunAgentInput) -> Any:
 
 def request_digest(sent: RunAgentInput, agent_id: str) -> str:
     """The same for a request that is sent again, even with fresh credentials or context."""
-    said = [(message.id, message.content) for message in sent.messages]
-    content = [sent.run_id, agent_id, said, sent.state, sent.resume, user_action(sent)]
+    # Of the other messages that it repeats, a client can change nothing.
+    said = [(m.id, m.content) if m.role == "user" else m.id for m in sent.messages[:-1]]
+    content = [
+        sent.run_id,
+        agent_id,
+        said,
+        sent.messages[-1:],
+        sent.state,
+        sent.resume,
+        user_action(sent),
+    ]
     return hashlib.sha256(dump(content)).hexdigest()[:32]
 
 

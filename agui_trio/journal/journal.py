@@ -3,18 +3,18 @@
 import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from ag_ui.core import Event, StateSnapshotEvent, aggregate_token_usage
 from ag_ui.core import EventType as T
-from pydantic import BaseModel
 
-from ..protocol import Reply, apply_patch, calls_of, encode
+from ..protocol import Reply, apply_patch, encode
 from ..protocol.json import copy_json, to_json
 from ..protocol.reply import text_in
 from . import format1
 from . import records as r
+from .attachments import DIGEST_LENGTH, Attachments
 from .branch import Branch, is_resent
 from .replay import correction
 from .tree import Effect, Node, RunEntry, Tree
@@ -49,12 +49,15 @@ class Journal:
         runs = self.tree.runs
         return runs[-1] if runs and runs[-1].ending is None else None
 
-    def reply(self, run: RunEntry) -> Reply:
+    def reply(self, run: RunEntry, attachments: Attachments | None = None) -> Reply:
         """What a run came to, if the log has been read no further than its end."""
         tree, history = self.tree, self.branch.history
         start = tree.node(run.first_node).start
+        own = [
+            m for m in history.messages if tree.origins[m.id] > start and m.id not in tree.posted
+        ]
         return Reply(
-            [m for m in history.messages if tree.origins[m.id] > start and m.id not in tree.posted],
+            attachments.restored(own) if attachments else own,
             copy_json(history.state),
             history.interrupts,
             run.usage,
@@ -81,13 +84,13 @@ class Journal:
                 view.extend(T(event["type"]), target, "".join(record.parts))
             return
         state = self.branch.shown.state
-        if isinstance(record, BaseModel):
-            self._apply_event(record, None)
-        elif isinstance(record, r.Restricted):
+        if isinstance(record, r.Restricted):
             self._apply_event(record.record, record.type)
-        else:
+        elif r.is_own(record):
             self.tree.length += 1
             self._apply_own(record)
+        else:
+            self._apply_event(cast(Event, record), None)
         if self.branch.shown.state is not state:
             self.state_changed_at = self.tree.length
 
@@ -97,8 +100,6 @@ class Journal:
         match record:
             case r.Deltas():  # not orjson: each of its results holds on to 4 kB
                 return [to_json(record.event | {"delta": part}) for part in record.parts]
-            case BaseModel():
-                return [encode(record)]
             case r.Restricted(type="client"):
                 return [encode(record.record)]
             case r.StatePatch():
@@ -107,7 +108,7 @@ class Journal:
                 return correction(shown.messages, reorder=record.reorder)
             case r.Posted() | r.LateResult():
                 return correction(shown.messages, reorder=False)
-        return []
+        return [] if r.is_own(record) else [encode(cast(Event, record))]
 
     def _apply_own(self, record: r.OwnRecord) -> None:
         tree, branch = self.tree, self.branch
@@ -129,6 +130,8 @@ class Journal:
                 branch.work.advance(record.call, once=progress.once | {record.name: record.value})
             case r.Spent():
                 tree.update_run(usage=aggregate_token_usage([*tree.runs[-1].usage, *record.usage]))
+            case r.Attached():
+                tree.attachments[record.name[:DIGEST_LENGTH]] = record
             case r.HandedOver():
                 tree.update_run(handed_over=True)
             case r.Abandoned():
@@ -169,11 +172,7 @@ class Journal:
         )
         tree.tips[opening.branch] = number
 
-        for change in opening.changes:
-            if start and isinstance(change, r.Splice) and change.only != "model":
-                whole = (message.id for message in change.add if not isinstance(message, str))
-                tree.from_client.update(set(whole) - tree.origins.keys())
-            self._change(change)
+        self._change(*opening.changes, is_requested=start is not None)
         branch.work.drafts, branch.work.open = {}, set()
         if start is not None:
             branch.work.begin_run(start.answers)
@@ -193,30 +192,32 @@ class Journal:
             ended_at=time, ending="failed", code=ABANDONED_CODE, message=ABANDONED_MESSAGE
         )
 
-    def _change(self, *changes: r.Change) -> None:
+    def _change(self, *changes: r.Change, is_requested: bool = False) -> None:
         for change in changes:
             if isinstance(change, r.Splice):
-                self._index(change)
+                self._index(change, is_requested)
             self.branch.change(change)
 
-    def _index(self, splice: r.Splice) -> None:
+    def _index(self, splice: r.Splice, is_requested: bool) -> None:
         tree, history = self.tree, self.branch.history
         if splice.drop and splice.only != "client":
             staying = {message for message in splice.add if isinstance(message, str)}
             for gone in tree.from_client.intersection(splice.drop) - staying:
                 if (message := history.message(gone)) and message.role == "user":
                     tree.keep_wording(message)
-        said = False
+        said, origins, point = False, tree.origins, tree.length
         for added in splice.add:
             if isinstance(added, str):
                 continue
-            if added.id not in tree.origins:
-                tree.origins[added.id] = tree.length
+            if (message_id := added.id) not in origins:
+                origins[message_id] = point
                 said = said or is_resent(added)
-            elif added.id in tree.wordings:
-                tree.reworded[added.id] = tree.length
-            for call in calls_of(added):
-                tree.callers[call.id] = added.id
+                if is_requested and splice.only != "model":
+                    tree.from_client.add(message_id)
+            elif message_id in tree.wordings:
+                tree.reworded[message_id] = point
+            if added.role == "assistant" and added.tool_calls:
+                tree.callers.update((call.id, message_id) for call in added.tool_calls)
         if said and splice.only != "model":
             tree.last_said[len(tree.nodes)] = tree.length
 

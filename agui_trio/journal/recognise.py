@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ag_ui.core import Message, ToolMessage
 
 from ..protocol import text_of
+from .attachments import is_large
 from .branch import Branch, is_resent
 from .replay import is_stand_in
 from .tree import Tree, wording
@@ -23,7 +24,7 @@ class Recognised:
     edited: Message | None = None
     """The first user message that has content which it never had."""
     discarded: bool = False
-    """The client holds a result that does not count, so it needs correcting."""
+    """It holds a result that does not count, or a large attachment, and needs correcting."""
 
     @property
     def new(self) -> list[Message]:
@@ -54,6 +55,8 @@ def recognise(tree: Tree, branch: Branch, requested: Sequence[Message]) -> Recog
                 found.edited = found.edited or message
                 is_known = False
             items[message_id] = None if is_known else message
+            if type(message.content) is list:  # so that it sends only a link from now on
+                found.discarded |= any(map(is_large, message.content)) and not is_same
         elif message.role == "assistant":
             callers = [tree.callers[c.id] for c in message.tool_calls or () if c.id in tree.callers]
             if is_known or callers:

@@ -25,10 +25,24 @@ from ..protocol.events import (
 from ..protocol.order import Item, OrderChecker, item_of
 from ..protocol.patch import PatchError
 from ..protocol.unanswered import NO_RESULT, missing_result
+from .attachments import Attachments, parts_of
 from .branch import CUT_SHORT, splice_to
 from .handlers import Handler, SubagentHandler, handled, inform
 from .journal import Journal
-from .records import OwnRecord, Restricted, StatePatch, View, deltas_record, dump
+from .records import (
+    LateResult,
+    Opening,
+    OwnRecord,
+    Posted,
+    Restricted,
+    Splice,
+    StatePatch,
+    View,
+    deltas_record,
+    dump,
+)
+from .replay import is_stand_in
+from .tree import wording
 
 _DELTA_CLASSES = get_args(DeltaEvent)
 
@@ -65,6 +79,7 @@ class Recorder:
     ) -> None:
         self.journal = journal
         self.branch = journal.branch
+        self.attachments = Attachments(journal.tree.attachments)
         self.order = OrderChecker()
         self.handlers: list[Handler] = []
         self.size = 0
@@ -98,9 +113,11 @@ class Recorder:
 
     def add(self, record: OwnRecord) -> None:
         """Record something of the runtime's own, whatever state the run is in."""
+        self._take_attachments_out(record)
         data = dump(record)
         self.journal.apply(record)
         self._log(data)
+        self._record_attachments()
         for event in self.journal.sent(record):
             self.size += len(event)
             self._publish(event)
@@ -239,6 +256,9 @@ class Recorder:
         return event.model_copy(update={"messages": list(filter(None, messages))})
 
     def _record(self, event: Event, data: bytes | None = None, only: View | None = None) -> None:
+        if event.type is T.TOOL_CALL_RESULT and parts_of(event):
+            data, event = None, self.attachments.referring(event)
+            self._record_attachments()
         if data is None:
             data, event = encode_checked(event)
         if only != "model":
@@ -251,7 +271,8 @@ class Recorder:
             view = self.branch.views(only)[0]
             after = view.copy()
             after.apply(event)
-            return self.add(splice_to(view, after.messages, only))
+            messages = [_original(view.message(m.id), m) for m in after.messages]
+            return self.add(splice_to(view, messages, only))
         try:
             self.journal.apply(event if only is None else Restricted(event, only))
         except PatchError as error:
@@ -266,6 +287,28 @@ class Recorder:
                 if getattr(handler, "subagent_run_id", None) != event.subagent_run_id
             ]
         return self._publish(data)
+
+    def _take_attachments_out(self, record: OwnRecord) -> None:
+        referring = self.attachments.referring
+        match record:
+            case Opening():
+                for change in record.changes:
+                    self._take_attachments_out(change)
+            case Splice():
+                record.add = [
+                    m if isinstance(m, str) or type(m.content) is not list else referring(m)
+                    for m in record.add
+                ]
+            case Posted():
+                record.messages = list(map(referring, record.messages))
+            case LateResult() if isinstance(record.content, list):
+                record.content = list(map(self.attachments.reference, record.content))
+
+    def _record_attachments(self) -> None:
+        while self.attachments.unrecorded:
+            _, attached = self.attachments.unrecorded.popitem()
+            self.size += attached.size
+            self.add(attached)
 
     def _takes_output(self) -> bool:
         if self._muted:
@@ -291,6 +334,16 @@ class Recorder:
         if self._last_stream is not None:
             self._records.append(deltas_record(self._last_stream.prefix, self._last_parts[1:]))
             self._last_stream, self._last_parts = None, bytearray()
+
+
+def _original(held: Message | None, given: Message) -> Message:
+    """A snapshot may repeat a message with its attachments inline, linked or left out."""
+    has_parts = held is not None and parts_of(held)
+    return (
+        held
+        if held and has_parts and (is_stand_in(given) or wording(held) == wording(given))
+        else given
+    )
 
 
 def _checked_output(event: Event) -> tuple[bytes, Event]:

@@ -4,16 +4,18 @@ An entry of the log is a JSON array of records. A record is an AG-UI event as it
 of the classes below.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeGuard, get_args
 
 import orjson
 from ag_ui.core import ContentPart, Event, Interrupt, Message, TokenUsage
 from pydantic import BaseModel, Field, TypeAdapter
 
 from ..protocol.events import EVENT, json_fields
+
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS
 
 Patch = Sequence[dict[str, Any]]
 View = Literal["model", "client"]
@@ -213,6 +215,15 @@ class Spent:
     type: Literal["usage"] = "usage"
 
 
+@dataclass(frozen=True, slots=True)
+class Attached:
+    """The store has an attachment under this name. Its `size` is that of its base64 text."""
+
+    name: str
+    size: int
+    type: Literal["attached"] = "attached"
+
+
 # What reaches a thread from outside its run
 
 
@@ -254,6 +265,7 @@ OwnRecord = (
     | CallPaused
     | Once
     | Spent
+    | Attached
     | Posted
     | LateResult
     | Refused
@@ -261,9 +273,16 @@ OwnRecord = (
 Record = OwnRecord | Event
 
 
+_OWN_KINDS = frozenset(get_args(OwnRecord))
+
+
+def is_own(record: Record) -> TypeGuard[OwnRecord]:
+    return type(record) in _OWN_KINDS
+
+
 def dump(value: object) -> bytes:
     """A dataclass as JSON, without the fields that have their default."""
-    return orjson.dumps(value, default=_fields, option=orjson.OPT_PASSTHROUGH_DATACLASS)
+    return orjson.dumps(value, default=_fields, option=_OPTIONS)
 
 
 def parse_record(stored: dict[str, Any]) -> Record:
@@ -286,17 +305,18 @@ def _own_records() -> TypeAdapter[OwnRecord]:
     return TypeAdapter(Annotated[OwnRecord, Field(discriminator="type")])
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    if isinstance(value, BaseModel):
-        return json_fields(value)
+def _fields(value: Any) -> Any:
     kind: type = type(value)
-    return {
-        name: found
-        for name, default in _defaults(kind)
-        if (found := getattr(value, name)) is not default and (found or default != ())
-    }
+    return _writer_of(kind)(value)
 
 
 @cache
-def _defaults(kind: Any) -> list[tuple[str, Any]]:
-    return [(one.name, ... if one.name == "type" else one.default) for one in fields(kind)]
+def _writer_of(kind: Any) -> Callable[[Any], Any]:
+    if not is_dataclass(kind):
+        return json_fields if issubclass(kind, BaseModel) else list  # or a set, or a named tuple
+    defaults = [(one.name, ... if one.name == "type" else one.default) for one in fields(kind)]
+    return lambda value: {
+        name: found
+        for name, default in defaults
+        if (found := getattr(value, name)) is not default and (found or default != ())
+    }

@@ -20,6 +20,7 @@ from ag_ui.core import (
 
 from ..limits import MAX_EVENT_BYTES
 from ..protocol import encode, new_id, text_of
+from .attachments import STAND_IN
 
 _ROOM = MAX_EVENT_BYTES - 4096  # less the event around the messages
 _TOO_LARGE = "[Too large to show again.]"
@@ -83,7 +84,7 @@ def correction(messages: Sequence[Message], *, reorder: bool) -> list[bytes]:
 
 def is_stand_in(message: Message) -> bool:
     """Whether a client got this in place of a message that was too large."""
-    return "too large to show again.]" in text_of(message).lower()
+    return STAND_IN in text_of(message).lower()
 
 
 def _shrunk(message: Message) -> Message:

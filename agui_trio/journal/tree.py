@@ -8,13 +8,14 @@ import copy
 import hashlib
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ag_ui.core import Message, TokenUsage
 
 from ..protocol import text_of
-from .records import Answer, EndingKind, RunStart, dump
+from .attachments import digest_of, parts_of
+from .records import Answer, Attached, EndingKind, RunStart, dump
 
 
 class Node(NamedTuple):
@@ -60,34 +61,36 @@ class Effect(NamedTuple):
     result: str | None = None
 
 
+@dataclass
 class Tree:
-    def __init__(self) -> None:
-        self.length = 0
-        """The point that has been reached."""
-        self.nodes: list[Node] = []
-        self.tips: dict[int, int] = {}
-        """Each branch's last node."""
-        self.last_said: dict[int, int] = {}
-        """The point of each node's last message, of those that clients send back."""
-        self.runs: list[RunEntry] = []
-        self.requests: dict[str, int] = {}
-        """Each run's place in `runs`, by its request's digest."""
-        self.origins: dict[str, int] = {}
-        """The point at which each message first appeared."""
-        self.wordings: dict[str, dict[str, int]] = {}
-        """For a user's message that has left a branch: the point of each content that it had."""
-        self.reworded: dict[str, int] = {}
-        """For one that was edited: the point of its last edit."""
-        self.callers: dict[str, str] = {}
-        self.from_client: set[str] = set()
-        self.posted: set[str] = set()
-        self.guarded_calls: set[str] = set()
-        """Calls that are the server's to answer, and never a client's."""
-        self.asked: dict[str, int] = {}
-        """The point at which each interrupt was raised."""
-        self.answers: dict[str, Answer] = {}
-        """By interrupt, whichever branch it was answered on."""
-        self.effects: dict[str, Effect] = {}
+    length: int = 0
+    """The point that has been reached."""
+    nodes: list[Node] = field(default_factory=list)
+    tips: dict[int, int] = field(default_factory=dict)
+    """Each branch's last node."""
+    last_said: dict[int, int] = field(default_factory=dict)
+    """The point of each node's last message, of those that clients send back."""
+    runs: list[RunEntry] = field(default_factory=list)
+    requests: dict[str, int] = field(default_factory=dict)
+    """Each run's place in `runs`, by its request's digest."""
+    origins: dict[str, int] = field(default_factory=dict)
+    """The point at which each message first appeared."""
+    wordings: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For a user's message that has left a branch: the point of each content that it had."""
+    reworded: dict[str, int] = field(default_factory=dict)
+    """For one that was edited: the point of its last edit."""
+    callers: dict[str, str] = field(default_factory=dict)
+    from_client: set[str] = field(default_factory=set)
+    posted: set[str] = field(default_factory=set)
+    guarded_calls: set[str] = field(default_factory=set)
+    """Calls that are the server's to answer, and never a client's."""
+    asked: dict[str, int] = field(default_factory=dict)
+    """The point at which each interrupt was raised."""
+    answers: dict[str, Answer] = field(default_factory=dict)
+    """By interrupt, whichever branch it was answered on."""
+    effects: dict[str, Effect] = field(default_factory=dict)
+    attachments: dict[str, Attached] = field(default_factory=dict)
+    """By digest."""
 
     def copy(self) -> "Tree":
         twin = Tree.__new__(Tree)
@@ -145,6 +148,5 @@ class Tree:
 
 def wording(message: Message) -> str:
     """A digest of the content. Clients rewrite a lone text as a list of one part, and back."""
-    parts = message.content if isinstance(message.content, list) else ()
-    media = [part.source.value for part in parts if part.type != "text"]
+    media = [digest_of(part) for part in parts_of(message) if part.type != "text"]
     return hashlib.sha256(dump([text_of(message), media])).hexdigest()[:32]

@@ -238,5 +238,6 @@ def _shortened(message: Message, characters: int) -> Message:
 
 
 def _digest(messages: Sequence[Message]) -> str:
-    content = to_json([(message.id, message.content) for message in messages])
+    """Without attachments, since an old one may give way to a notice."""
+    content = to_json([(m.id, m.content if isinstance(m.content, str) else None) for m in messages])
     return hashlib.sha256(content).hexdigest()[:32]

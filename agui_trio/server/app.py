@@ -19,6 +19,7 @@ from ..settings import Settings
 from ..stores import Store
 from ..turn.contract import require_async
 from .access import Access, ApiKeys, Identify
+from .attachments import add_attachments
 from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
@@ -50,6 +51,7 @@ class App(QuartTrio):
         self._open_runtime = open_runtime
         self._access = access
         self._transcriber = transcriber
+        self.public_url: str | None = None
         self._service: Service | None = None
         self._gate = Gate(self.asgi_app, prefix, limits)
         self._serving = trio.CancelScope()
@@ -88,7 +90,7 @@ class App(QuartTrio):
                 self._gate.on_next_connection = lambda connection: nursery.start_soon(
                     self._end_runs_at_shutdown, runtime, connection
                 )
-                self._service = Service(runtime, self._access, self._transcriber)
+                self._service = Service(runtime, self._access, self._transcriber, self.public_url)
                 try:
                     yield runtime
                 finally:
@@ -151,6 +153,7 @@ def create_app(
     restore_identity: RestoreIdentity | None = None,
     allowed_hosts: Collection[str] | None = None,
     cors_origins: Collection[str] | None = None,
+    public_url: str | None = None,
     prefix: str | None = None,
     playground: bool | None = None,
     transcriber: Transcriber | None = None,
@@ -202,6 +205,8 @@ def create_app(
     opener = partial(announced, opener, summary(store, identify, settings))
     app = App(opener, Access(identify, allowed_hosts, origins), prefix, limits, transcriber)
     app.request_class = GatedRequest
+    app.public_url = public_url or settings.public_url
+    add_attachments(app, lambda: app.service.runtime)
     add_rejoin_script(app)
     if playground:
         add_playground(app)

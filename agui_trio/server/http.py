@@ -12,9 +12,19 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.formparser import FormDataParser
 
 from ..errors import RequestError
-from ..protocol.json import parse_request, to_json
+from ..protocol.json import parse_request
+from .attachments import Links
 from .gate import BODY_TOO_LARGE
-from .operation import Inquiry, Operation, Service, Streamed, Upload, as_refusal, refusal_body
+from .operation import (
+    Inquiry,
+    Operation,
+    Service,
+    Streamed,
+    Upload,
+    as_refusal,
+    encoded,
+    refusal_body,
+)
 from .transcribe import transcribe
 
 _MOST_FORM_PARTS = 16
@@ -38,16 +48,17 @@ async def answer(
     )
     if result is None:
         return TrioResponse(b"", 204)
+    links = Links(request, caller.identity, service.public_url)
     if not isinstance(result, Streamed):
-        return json_response(result)
-    events = _EventStream(result)
+        return json_response(links(encoded(result)))
+    events = _EventStream(result, links)
     response = TrioResponse(events, headers=_SSE_HEADERS, content_type="text/event-stream")
     response.timeout = None  # Quart would cut it after 60 s
     return response
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    return TrioResponse(to_json(value), status, _JSON_HEADERS, content_type="application/json")
+    return TrioResponse(encoded(value), status, _JSON_HEADERS, content_type="application/json")
 
 
 async def error_response(error: Exception) -> Response:
@@ -89,7 +100,8 @@ async def _json_body(service: Service, request: Request) -> Any:
 
 
 class _EventStream(ResponseBody):
-    def __init__(self, stream: Streamed) -> None:
+    def __init__(self, stream: Streamed, links: Links) -> None:
+        self._links = links
         self._events = stream.events
         self._on_close: Callable[[], object] = stream.on_close
 
@@ -107,4 +119,4 @@ class _EventStream(ResponseBody):
     async def __anext__(self) -> bytes:
         if (burst := await self._events.receive()) is None:
             raise StopAsyncIteration
-        return burst.frames
+        return self._links(burst.frames)

@@ -10,6 +10,7 @@ from werkzeug.exceptions import HTTPException
 
 from ..actors import Caller, Runtime, Subscription
 from ..errors import AguiError, RequestError, StoreError
+from ..protocol.json import to_json
 from .access import Access
 
 logger = logging.getLogger("agui_trio")
@@ -34,6 +35,7 @@ class Service:
     runtime: Runtime
     access: Access
     transcriber: Transcriber | None = None
+    public_url: str | None = None
     transcriptions: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(_TRANSCRIPTIONS))
 
 
@@ -62,8 +64,8 @@ class Streamed:
     on_close: Callable[[], object] = lambda: None
 
 
-Operation = Callable[[Inquiry], Awaitable[Streamed | Mapping[str, Any] | None]]
-"""Answers with events, with JSON, or with nothing."""
+Operation = Callable[[Inquiry], Awaitable[Streamed | Mapping[str, Any] | bytes | None]]
+"""Answers with events, with JSON that may be encoded already, or with nothing."""
 
 
 def as_refusal(error: Exception) -> RequestError:
@@ -87,3 +89,7 @@ def refusal_body(refusal: RequestError) -> dict[str, Any]:
         "message": refusal.message,
         "retryable": refusal.retry_after is not None,
     }
+
+
+def encoded(result: Mapping[str, Any] | bytes | None) -> bytes:
+    return result if isinstance(result, bytes) else to_json(result)

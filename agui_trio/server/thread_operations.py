@@ -3,15 +3,17 @@
 from datetime import UTC, datetime
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, Field, StrictBool
 
 from ..actors import UserThreads
 from ..actors.user_threads import unknown_thread
 from ..errors import RequestError
+from ..limits import MIB
 from ..protocol.json import validated
 from ..stores import ThreadInfo
 from .operation import Inquiry
+
+_EVENT_PAGE_BYTES = 4 * MIB
 
 
 class _ListQuery(BaseModel):
@@ -31,6 +33,11 @@ class _MessagesQuery(BaseModel):
     branch: str | None = None
     limit: int | None = None
     cursor: str | None = None
+
+
+class _EventsQuery(BaseModel):
+    run: str | None = None
+    cursor: int = 0
 
 
 class _ForAgent(BaseModel):
@@ -102,9 +109,13 @@ async def runs(call: Inquiry) -> dict[str, Any]:
     return {"runs": await _threads(call).runs(call.param("threadId"))}
 
 
-async def events(call: Inquiry) -> dict[str, Any]:
-    encoded = await _threads(call).encoded_events(call.param("threadId"))
-    return {"events": list(map(orjson.loads, encoded))}
+async def events(call: Inquiry) -> bytes:
+    query = validated(_EventsQuery, _given(call))
+    page, after = await _threads(call).encoded_events(
+        call.param("threadId"), run_id=query.run, after=query.cursor, size=_EVENT_PAGE_BYTES
+    )
+    more = b"" if after is None else b',"nextCursor":"%d"' % after
+    return b'{"events":[%b]%b}' % (b",".join(page), more)
 
 
 async def state(call: Inquiry) -> dict[str, Any]:

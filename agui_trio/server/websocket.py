@@ -1,7 +1,7 @@
 """The operations over one WebSocket: envelopes in, and answers out, matched by a request id."""
 
 import base64
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 import trio
@@ -11,8 +11,9 @@ from quart import Websocket
 from ..actors.feed import Burst
 from ..errors import RequestError, unwrapped
 from ..protocol.json import parse_request, to_json, validated
+from .attachments import Links
 from .hypercorn import Connection
-from .operation import Inquiry, Service, Streamed, as_refusal, refusal_body
+from .operation import Inquiry, Service, Streamed, as_refusal, encoded, refusal_body
 from .routes import open_envelope
 
 SUBPROTOCOL = "agui"
@@ -66,6 +67,7 @@ class _Session:
         self._tasks = 0
         self._idle = trio.lowlevel.ParkingLot()
         self._closing = False
+        self._copying = trio.Lock()
         # One task writes: a cancelled send would leave the socket's compression out of step.
         self._outbox, self._unsent = trio.open_memory_channel[bytes | int](0)
         nursery.start_soon(self._write)
@@ -124,30 +126,33 @@ class _Session:
     async def _answer(self, framing: _Framing, message: Any, scope: trio.CancelScope) -> None:
         with scope:
             try:
-                last = to_json({"id": framing.id, "result": await self._perform(framing, message)})
+                result = await self._perform(framing, message)
+                last = b'{"id":%b,"result":%b}' % (to_json(framing.id), result)
             except Exception as error:
                 last = _failure(framing.id, error)
             if not scope.cancel_called:
                 del self._open[framing.id]
                 await self._outbox.send(last)
 
-    async def _perform(self, framing: _Framing, message: Any) -> Any:
+    async def _perform(self, framing: _Framing, message: Any) -> bytes:
         # Asked anew for each request, so that a socket does not outlive its credentials.
         caller = await self._service.access.admit(self._websocket)
         operation, call = open_envelope(
             Inquiry(self._service, caller, body=message, last_event_id=framing.last_event_id)
         )
         result = await operation(call)
+        links = Links(self._websocket, caller.identity, self._service.public_url)
         if not isinstance(result, Streamed):
-            return result
+            return links(encoded(result))
         async with result.events as events:
             try:
                 while burst := await events.receive():
-                    for batch in _batches(framing.id, burst):
-                        await self._outbox.send(batch)
+                    for batch, event_id in _batches(burst):
+                        async with self._copying:  # or each waiting request would hold a copy
+                            await self._outbox.send(links(_message(framing.id, batch, event_id)))
             finally:
                 result.on_close()
-        return None
+        return encoded(None)
 
     async def _write(self) -> None:
         while True:
@@ -175,15 +180,19 @@ def _failure(request_id: RequestId | None, error: Exception) -> bytes:
     return to_json({"id": request_id, "error": details})
 
 
-def _batches(request_id: RequestId, burst: Burst) -> Iterator[bytes]:
-    """The events are passed on as they were encoded."""
+def _batches(burst: Burst) -> Iterator[tuple[Sequence[bytes], str | None]]:
+    """Its events, as many at a time as suit one message, each time with the last one's id."""
     node, last = burst.end or (0, -1)
     events, start, size = burst.events, 0, 0
     for end, data in enumerate(events, 1):
         size += len(data)
         if size >= _MESSAGE_BYTES or end == len(events):
             count = last - (len(events) - end)
-            position = b',"lastEventId":"%d.%d"' % (node, count) if count >= 0 else b""
-            joined = b",".join(events[start:end])
-            yield b'{"id":%b,"events":[%b]%b}' % (to_json(request_id), joined, position)
+            yield events[start:end], f"{node}.{count}" if count >= 0 else None
             start, size = end, 0
+
+
+def _message(request_id: RequestId, events: Sequence[bytes], event_id: str | None) -> bytes:
+    """The events are passed on as they were encoded."""
+    position = b',"lastEventId":"%b"' % event_id.encode() if event_id else b""
+    return b'{"id":%b,"events":[%b]%b}' % (to_json(request_id), b",".join(events), position)

@@ -236,6 +236,9 @@ class Backend(ABC):
     def part(self, key: ThreadKey, kind: PartKind, name: str) -> bytes | None: ...
 
     @abstractmethod
+    def thread_with(self, owner: str, digest: str) -> str | None: ...
+
+    @abstractmethod
     def thread_totals(self, key: ThreadKey) -> Mapping[str, int]: ...
 
     @abstractmethod

@@ -236,6 +236,10 @@ class Store(ABC):
         """One that was stored with an entry of this thread."""
 
     @abstractmethod
+    async def thread_with(self, owner: str, digest: str) -> str | None:
+        """The id of one of the owner's threads that has this attachment."""
+
+    @abstractmethod
     async def totals(
         self, owner: str, *, thread_id: str | None = None, since: float | None = None
     ) -> dict[str, int]:

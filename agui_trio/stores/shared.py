@@ -180,6 +180,10 @@ class SharedStore(Store):
     async def attachment(self, key: ThreadKey, digest: str) -> bytes | None:
         return await self._call(self._backend.part, _escape_key(key), "attachment", escape(digest))
 
+    async def thread_with(self, owner: str, digest: str) -> str | None:
+        thread_id = await self._call(self._backend.thread_with, escape(owner), escape(digest))
+        return None if thread_id is None else unescape(thread_id)
+
     async def totals(
         self, owner: str, *, thread_id: str | None = None, since: float | None = None
     ) -> dict[str, int]:

@@ -24,18 +24,19 @@ class Job:
 
     def __init__(self, repeatable=False):
         self.moments, self.ran, self.attempts = [], Counter(), set()
-        self._tickets = count()
+        self._tickets, self._moved = count(), trio.lowlevel.ParkingLot()
         child = Agent(self.child, tools=[Tool(self.work, name="dig", repeatable=repeatable)])
         tools = [Tool(self.work, repeatable=repeatable), child.as_tool("helper")]
         self.agent = Agent(self.terminal, tools=tools)
 
     async def moment(self, name):
         self.moments.append(name)
+        self._moved.unpark_all()
         await trio.sleep(1)
 
     async def reach(self, name, seconds=0.5):
         while name not in self.moments:
-            await trio.sleep(0.001)
+            await self._moved.park()
         await trio.sleep(seconds)
 
     async def work(self, turn: Turn) -> str:
@@ -107,7 +108,7 @@ async def test_a_run_goes_on_from_any_moment_with_nobody_watching(autojump_clock
         await (cluster.kill(first) if how == "kill" else first.shut_down(0))
         cut_at, before = trio.current_time(), len(job.moments)
         while len(job.moments) == before:
-            await trio.sleep(0.01)
+            await trio.sleep(0.1)
         assert trio.current_time() - cut_at < (6.5 if how == "kill" else 0.5)
 
         summary = await finished(second)

@@ -7,11 +7,10 @@ from datetime import timedelta
 import pytest
 import trio
 import trio.testing
-from ag_ui.core import DataSource, ImagePart, RunAgentInput
+from ag_ui.core import RunAgentInput
 
 from agui_trio import Agent, Limits, open_runtime
 from agui_trio.errors import RequestError
-from agui_trio.protocol import SSEDecoder
 from agui_trio.stores import MemoryStore
 from agui_trio.testing import Scripted
 from tests.support.streams import body, collect, reduced, text, types
@@ -111,20 +110,16 @@ async def test_a_reader_resumes_after_any_event_of_any_run():
 
 
 async def test_a_thread_larger_than_a_frame_is_replayed_in_several():
-    def image(megabytes):
-        return [ImagePart(source=DataSource(value="A" * (megabytes << 20), mime_type="image/png"))]
-
     async with open_runtime(Scripted("1", "2", "3", "4")) as runtime:
         for megabytes in (6, 6, 12):
-            await (await runtime.start(image(megabytes), thread_id="t")).wait()
+            await (await runtime.start("A" * (megabytes << 20), thread_id="t")).wait()
         async with await runtime.connect("t") as replay:
-            frames = SSEDecoder().feed((await replay.receive()).frames)
-        assert max(len(data) for data, _ in frames) < 10 << 20
+            assert max(map(len, (await replay.receive()).events)) < 10 << 20
 
         stored = await runtime.threads().messages("t")
         replayed = reduced(await collect(await runtime.connect("t"))).messages
         assert replayed[:4] + replayed[5:] == stored[:4] + stored[5:]
-        assert "too large to show" in replayed[4].content[0].text
+        assert replayed[4].content == "[Too large to show again.]"
 
         resent = RunAgentInput.model_validate(body(*replayed, "more", thread="t"))
         await (await runtime.start(resent)).wait()

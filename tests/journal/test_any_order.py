@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import count
+from unittest.mock import patch
 
 import trio
 from ag_ui.core import RunAgentInput, UserMessage
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agui_trio import Agent, RunError, Tool, Turn, open_runtime
+from agui_trio.actors import journals
 from agui_trio.protocol import Transcript
 from agui_trio.stores import MemoryStore
 from tests.support.streams import body, collect, reduced
@@ -120,15 +122,18 @@ class World:
         return True
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     st.lists(
         st.tuples(st.integers(0, 2), st.sampled_from(ACTIONS), st.integers(0, 5)),
         min_size=12,
         max_size=30,
-    )
+    ),
+    st.sampled_from([0, journals.CHECKPOINT_BYTES]),
 )
-def test_nothing_leaves_a_branch_without_a_sign_and_an_approved_call_runs_once(steps):
+def test_nothing_leaves_a_branch_without_a_sign_and_an_approved_call_runs_once(
+    steps, checkpoint_bytes
+):
     async def scenario():
         world, store = World(), MemoryStore()
         async with (
@@ -141,4 +146,5 @@ def test_nothing_leaves_a_branch_without_a_sign_and_an_approved_call_runs_once(s
             for branch, expected in world.branches.items():
                 assert await world.stored(later.threads(), branch=branch) == expected
 
-    trio.run(scenario)
+    with patch.object(journals, "CHECKPOINT_BYTES", checkpoint_bytes):
+        trio.run(scenario)

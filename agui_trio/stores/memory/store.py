@@ -149,6 +149,10 @@ class MemoryStore(Store):
     async def attachment(self, key: ThreadKey, digest: str) -> bytes | None:
         return self._threads[key].attachments.get(digest) if key in self._threads else None
 
+    async def thread_with(self, owner: str, digest: str) -> str | None:
+        owned = reversed(self._by_owner.get(owner, {}).items())
+        return next((name for name, thread in owned if digest in thread.attachments), None)
+
     async def totals(
         self, owner: str, *, thread_id: str | None = None, since: float | None = None
     ) -> dict[str, int]:

@@ -27,6 +27,11 @@ SELECT data FROM {{schema}}.threads JOIN {{schema}}.parts ON thread = id
 WHERE {_KEYED} AND kind = %s AND digest = {{schema}}.digest_of(%s)
 """
 
+_THREAD_WITH = """
+SELECT thread_id FROM {schema}.threads JOIN {schema}.parts ON thread = id
+WHERE kind = 'attachment' AND digest = {schema}.digest_of(%s) AND owner_id = %s LIMIT 1
+"""
+
 _THREAD_TOTALS = f"""
 SELECT sums.name, total FROM {{schema}}.threads JOIN {{schema}}.thread_totals sums ON thread = id
 WHERE {_KEYED}
@@ -108,6 +113,10 @@ class PostgresBackend(Backend):
 
     def part(self, key: ThreadKey, kind: PartKind, name: str) -> bytes | None:
         rows = self._server.rows(_PART, _json(key), kind, name)
+        return rows[0][0] if rows else None
+
+    def thread_with(self, owner: str, digest: str) -> str | None:
+        rows = self._server.rows(_THREAD_WITH, digest, owner)
         return rows[0][0] if rows else None
 
     def thread_totals(self, key: ThreadKey) -> dict[str, int]:

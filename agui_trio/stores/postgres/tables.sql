@@ -54,6 +54,8 @@ CREATE TABLE parts (
     PRIMARY KEY (thread, kind, digest)
 );
 
+CREATE INDEX by_digest ON parts (digest) WHERE kind = 'attachment';
+
 -- Compressing a large value would hold up the other writes of its batch.
 ALTER TABLE entries ALTER data SET STORAGE EXTERNAL;
 ALTER TABLE parts ALTER data SET STORAGE EXTERNAL;

@@ -140,6 +140,10 @@ class RedisBackend(Backend):
         number, values = self._ask(_order("part", key, name=f"{kind}:{name}"))
         return values[number] if number else None
 
+    def thread_with(self, owner: str, digest: str) -> str | None:
+        found = self._ask(_order("thread_with", ThreadKey(owner, ""), name=digest)).outcome
+        return found[0] if found else None
+
     def thread_totals(self, key: ThreadKey) -> dict[str, int]:
         fields = list(self._ask(_order("thread_totals", key)).outcome)
         return dict(zip(fields[::2], map(int, fields[1::2]), strict=True))

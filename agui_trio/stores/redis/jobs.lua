@@ -61,6 +61,7 @@ local function add_extras(t, job)
       command, facts.checkpoint_at, changed = 'HSET', job.position, true
     end
     redis.call(command, t.parts, part.kind .. ':' .. part.name, bytes(part.data))
+    if part.kind == 'attachment' then redis.call('ZADD', t.attached, 0, part.name .. ':' .. t.id) end
   end
   for _, name in ipairs(job.taken) do
     local index = find(facts.letters, name)
@@ -168,6 +169,12 @@ end
 function actions.part(t, job)
   local value = redis.call('HGET', t.parts, job.name)
   return value and attach(value)
+end
+
+function actions.thread_with(t, job)
+  local below, from = '(' .. job.name .. ';', '[' .. job.name .. ':'
+  local found = redis.call('ZREVRANGEBYLEX', t.attached, below, from, 'LIMIT', 0, 1)[1]
+  return found and { found:match('[^:]*$') } or false
 end
 
 function actions.thread_totals(t) return redis.call('HGETALL', t.counts) end

@@ -51,7 +51,7 @@ end
 local function load(owner, id)
   local home = prefix .. ':{owner:' .. owner .. '}:'
   local t = {
-    owner = owner, id = id, home = home, list = home .. 'list',
+    owner = owner, id = id, home = home, list = home .. 'list', attached = home .. 'attached',
     key = home .. 'thread:' .. id, log = home .. 'log:' .. id,
     parts = home .. 'parts:' .. id, counts = home .. 'counts:' .. id,
   }
@@ -105,6 +105,10 @@ end
 local function remove(t)
   if t.facts.epoch then unlist(t) end
   schedule(t)
+  for _, field in ipairs(redis.call('HKEYS', t.parts)) do
+    local digest = field:match('^attachment:(.*)')
+    if digest then redis.call('ZREM', t.attached, digest .. ':' .. t.id) end
+  end
   redis.call('UNLINK', t.key, t.log, t.parts, t.counts)
 end
 

@@ -130,6 +130,10 @@ class SQLiteBackend(Backend):
         rows = self._query(sql.PART, key._asdict() | {"kind": kind, "name": name})
         return rows[0][0] if rows else None
 
+    def thread_with(self, owner: str, digest: str) -> str | None:
+        rows = self._query(sql.THREAD_WITH, {"owner": owner, "digest": digest})
+        return rows[0][0] if rows else None
+
     def thread_totals(self, key: ThreadKey) -> dict[str, int]:
         return dict(self._query_json(sql.THREAD_TOTALS, key._asdict()))
 

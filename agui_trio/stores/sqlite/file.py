@@ -64,6 +64,7 @@ CREATE TABLE parts (
     data BLOB NOT NULL,
     UNIQUE (thread, kind, name)
 );
+CREATE INDEX by_digest ON parts (name) WHERE kind = 'attachment';
 CREATE TABLE thread_totals (
     thread INTEGER NOT NULL REFERENCES threads ON DELETE CASCADE,
     name TEXT NOT NULL,

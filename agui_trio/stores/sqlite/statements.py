@@ -193,6 +193,11 @@ UPDATE leases SET set_at = {_NOW}, due_at = {_NOW} + due_at - set_at WHERE {_FRO
 """
 DROP_STILLBORN = f"DELETE FROM threads WHERE id IN ({_STILLBORN})"
 
+THREAD_WITH = """
+SELECT thread_id FROM parts INDEXED BY by_digest CROSS JOIN threads ON thread = id
+WHERE kind = 'attachment' AND parts.name = :digest AND owner_id = :owner LIMIT 1
+"""
+
 PART = f"""
 SELECT data FROM threads JOIN parts ON thread = id
 WHERE {_KEYED} AND kind = :kind AND parts.name = :name

@@ -42,6 +42,10 @@ class ExtrasContract:
         assert found == [photo, b"", b"2", None]
         assert await peer.attachment(KEY._replace(owner="eve"), "a") is None
         assert await peer.attachment(KEY._replace(thread_id="other"), "a") is None
+        assert await peer.thread_with(KEY.owner, "a") == KEY.thread_id
+        assert await peer.thread_with(KEY.owner, "c") is await peer.thread_with("eve", "a") is None
+        await store.delete(KEY)
+        assert await peer.thread_with(KEY.owner, "a") is None
 
     async def test_counts_add_up_by_thread_and_by_owner(self, store: Store, peer: Store) -> None:
         large = 10**15 + 1
