@@ -18,6 +18,7 @@ from .base import (
     ThreadInfo,
     ThreadKey,
     ThreadPage,
+    hour_of,
 )
 from .memory import MemoryStore
 from .shared import open_shared_store
@@ -39,6 +40,7 @@ __all__ = [
     "ThreadInfo",
     "ThreadKey",
     "ThreadPage",
+    "hour_of",
     "open_store",
 ]
 

@@ -46,7 +46,7 @@ def check_format(found: int, place: object) -> None:
         )
 
 
-def _nonce() -> str:
+def new_nonce() -> str:
     """Tells a write that is repeated after a lost reply from another like it."""
     return os.urandom(8).hex()
 
@@ -85,7 +85,7 @@ class Append:
     parts: Sequence[Part] = ()
     taken: Sequence[str] = ()
     counts: Mapping[str, int] | None = None
-    nonce: str = field(default_factory=_nonce)
+    nonce: str = field(default_factory=new_nonce)
     action: str = "append"
 
 
@@ -107,7 +107,7 @@ class Send:
     name: str
     data: bytes
     room: int
-    nonce: str = field(default_factory=_nonce)
+    nonce: str = field(default_factory=new_nonce)
     action: str = "send"
 
 
@@ -171,7 +171,7 @@ class Listing(NamedTuple):
     metadata: str | None
 
 
-def pack(requests: Sequence[object]) -> tuple[str, bytes]:
+def pack(requests: object) -> tuple[str, bytes]:
     """A batch as two values: JSON, and the bytes that it refers to by `[start from 1, size]`."""
     chunks: list[bytes] = []
     start = 1
@@ -239,10 +239,30 @@ class Backend(ABC):
     def thread_with(self, owner: str, digest: str) -> str | None: ...
 
     @abstractmethod
+    def attachments(self, key: ThreadKey) -> list[str]: ...
+
+    @abstractmethod
     def thread_totals(self, key: ThreadKey) -> Mapping[str, int]: ...
 
     @abstractmethod
     def owner_totals(self, owner: str, first_hour: int) -> Mapping[str, int]: ...
+
+    @abstractmethod
+    def hourly_totals(self, owner: str) -> Sequence[tuple[int, str, int]]:
+        """Each is an hour, a name and a total."""
+
+    @abstractmethod
+    def add_totals(self, owner: str, hour: int, counts: Mapping[str, int], nonce: str) -> None: ...
+
+    @abstractmethod
+    def scan_totals(self, place: Any) -> tuple[list[str], Any]:
+        """`scan`, for owners who have totals."""
+
+    @abstractmethod
+    def listing(self, key: ThreadKey) -> Listing | None: ...
+
+    @abstractmethod
+    def restore(self, key: ThreadKey, listing: Listing, totals: Mapping[str, int]) -> None: ...
 
     @abstractmethod
     def page(

@@ -240,6 +240,10 @@ class Store(ABC):
         """The id of one of the owner's threads that has this attachment."""
 
     @abstractmethod
+    async def attachments(self, key: ThreadKey) -> list[str]:
+        """The digests of all that the thread has, in any order."""
+
+    @abstractmethod
     async def totals(
         self, owner: str, *, thread_id: str | None = None, since: float | None = None
     ) -> dict[str, int]:
@@ -247,6 +251,18 @@ class Store(ABC):
 
         The owner's are kept by the hour, and with `since` begin with that Unix time's hour.
         """
+
+    @abstractmethod
+    async def hourly_totals(self, owner: str) -> dict[int, dict[str, int]]:
+        """The owner's totals, by `hour_of`."""
+
+    @abstractmethod
+    async def add_totals(self, owner: str, hour: int, counts: Mapping[str, int]) -> None:
+        """Add, exactly once, to the owner's totals and to no thread's."""
+
+    @abstractmethod
+    async def info(self, key: ThreadKey) -> ThreadInfo | None:
+        """What the list says of one thread. Returns `None` for an unknown thread."""
 
     @abstractmethod
     async def list_threads(
@@ -268,7 +284,7 @@ class Store(ABC):
 
     @abstractmethod
     async def owners(self) -> list[str]:
-        """Everyone who has a thread."""
+        """Everyone who has a thread or totals."""
 
     @abstractmethod
     async def update(
@@ -280,6 +296,13 @@ class Store(ABC):
         metadata: Mapping[str, Any] | None = None,
     ) -> ThreadInfo | None:
         """Replace what is given. Returns `None` for an unknown thread."""
+
+    @abstractmethod
+    async def restore(self, key: ThreadKey, info: ThreadInfo, totals: Mapping[str, int]) -> None:
+        """Give a copied thread its original's name, archiving, metadata, times and totals.
+
+        The owner's totals stay as they are. An unknown thread stays unknown.
+        """
 
     @abstractmethod
     async def delete(self, key: ThreadKey) -> bool:

@@ -7,24 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
-import orjson
 import trio
 
 from ..errors import InboxFullError, LeaseLostError, StoreError, ThreadBusyError
 from .backend import (
-    SECOND,
     Append,
     Backend,
     Claim,
     Delivery,
     Head,
     Listing,
-    Part,
     Piece,
     Read,
     Release,
     Send,
     escape,
+    new_nonce,
     unescape,
 )
 from .base import (
@@ -41,12 +39,22 @@ from .base import (
     hour_of,
     malformed_cursor,
 )
+from .encoding import (
+    LARGEST,
+    escape_key,
+    escape_names,
+    escape_optional,
+    info_of,
+    metadata_text,
+    microseconds,
+    parts_of,
+    row_of,
+)
 from .jobs import Job, Request, WaitingRoom
 from .watchlist import Hold, Watchlist, log_of
 from .worker import Worker
 
 _LIST_CURSOR = re.compile(r"([0-9]{16}):([A-Za-z0-9 @%_.~-]*)")
-_LARGEST = 2**53 - 1  # that every backend counts exactly
 _PAGE_ROWS = 250
 _SWEEP_PAUSE_SECONDS = 0.03  # in which other processes get their turn to write
 
@@ -58,7 +66,7 @@ Arguments = TypeVarTuple("Arguments")
 async def open_shared_store(
     connect: Callable[[str, int], Backend], address: str, lease_seconds: float
 ) -> AsyncIterator[Store]:
-    backend = await trio.to_thread.run_sync(connect, address, _microseconds(lease_seconds))
+    backend = await trio.to_thread.run_sync(connect, address, microseconds(lease_seconds))
     store = SharedStore(backend, lease_seconds)
     try:
         yield store
@@ -92,8 +100,10 @@ class SharedStore(Store):
     async def claim(
         self, lease: Lease, *, agent_id: str, name: str | None, after: Cursor = START
     ) -> Log:
-        key = _escape_key(lease.key)
-        claim = Claim(key, lease.token, escape(lease.run_id), escape(agent_id), _optional(name))
+        key = escape_key(lease.key)
+        claim = Claim(
+            key, lease.token, escape(lease.run_id), escape(agent_id), escape_optional(name)
+        )
         hold = self._watchlist.holds[lease] = Hold(key, lease)
         try:
             head: Head = await self._run(claim)
@@ -126,9 +136,9 @@ class SharedStore(Store):
         position, size = lease.end.length + 1, len(entry)
         append = Append(hold.key, lease.token, position, entry, release, sync or release)
         if extras is not NO_EXTRAS:
-            append.parts = _parts(extras)
+            append.parts = parts_of(extras)
             append.taken = [escape(letter_id) for letter_id in extras.taken]
-            append.counts = {escape(name): n for name, n in extras.counts.items()} or None
+            append.counts = escape_names(extras.counts) or None
             size += sum(len(part.data) for part in append.parts)
         hold.settled = not release
         try:
@@ -143,30 +153,30 @@ class SharedStore(Store):
 
     async def release(self, lease: Lease, *, due_in: float | None = None) -> None:
         self._watchlist.holds.pop(lease, None)
-        delay = None if due_in is None else _microseconds(due_in)
+        delay = None if due_in is None else microseconds(due_in)
         with suppress(StoreError):
-            await self._run(Release(_escape_key(lease.key), lease.token, delay))
+            await self._run(Release(escape_key(lease.key), lease.token, delay))
 
     async def read(self, key: ThreadKey, after: Cursor = START, *, skip: bool = True) -> Log:
-        read = Read(_escape_key(key), escape(after.epoch), min(after.length, _LARGEST), skip)
+        read = Read(escape_key(key), escape(after.epoch), min(after.length, LARGEST), skip)
         piece: Piece = await self._run(read)
         log = log_of(piece.head)
         return replace(log, entries=piece.entries, start=piece.start, checkpoint=piece.checkpoint)
 
     async def wait(self, key: ThreadKey, seen: Log) -> None:
-        with self._watchlist.waiting(_escape_key(key), seen) as waiter:
+        with self._watchlist.waiting(escape_key(key), seen) as waiter:
             self._worker.survey_soon(waiter.key)
             await waiter.woken.wait()
 
     async def send(self, key: ThreadKey, letter_id: str, letter: bytes, *, room: int) -> bool:
-        send = Send(_escape_key(key), escape(letter_id), letter, min(room, _LARGEST))
+        send = Send(escape_key(key), escape(letter_id), letter, min(room, LARGEST))
         delivery = await self._run(send, len(letter))
         if delivery == Delivery.NO_ROOM:
             raise InboxFullError
         return bool(delivery == Delivery.STORED)
 
     async def letters(self, key: ThreadKey, ids: Collection[str] | None = None) -> dict[str, bytes]:
-        key, found = _escape_key(key), {}
+        key, found = escape_key(key), {}
         # One at a time, since each may be as large as a request.
         for name in await self._call(lambda: self._backend.heads([key], ())[key].letters):
             if ids is None or unescape(name) in ids:
@@ -174,11 +184,14 @@ class SharedStore(Store):
         return {name: letter for name, letter in found.items() if letter is not None}
 
     async def unattended(self, limit: int) -> list[ThreadKey]:
-        keys = await self._call(self._backend.unattended, min(limit, _LARGEST))
+        keys = await self._call(self._backend.unattended, min(limit, LARGEST))
         return [ThreadKey(*map(unescape, key)) for key in keys]
 
     async def attachment(self, key: ThreadKey, digest: str) -> bytes | None:
-        return await self._call(self._backend.part, _escape_key(key), "attachment", escape(digest))
+        return await self._call(self._backend.part, escape_key(key), "attachment", escape(digest))
+
+    async def attachments(self, key: ThreadKey) -> list[str]:
+        return list(map(unescape, await self._call(self._backend.attachments, escape_key(key))))
 
     async def thread_with(self, owner: str, digest: str) -> str | None:
         thread_id = await self._call(self._backend.thread_with, escape(owner), escape(digest))
@@ -190,9 +203,23 @@ class SharedStore(Store):
         if thread_id is None:
             sums = await self._call(self._backend.owner_totals, escape(owner), hour_of(since or 0))
         else:
-            key = _escape_key(ThreadKey(owner, thread_id))
+            key = escape_key(ThreadKey(owner, thread_id))
             sums = await self._call(self._backend.thread_totals, key)
         return {unescape(name): total for name, total in sums.items()}
+
+    async def hourly_totals(self, owner: str) -> dict[int, dict[str, int]]:
+        hours: dict[int, dict[str, int]] = {}
+        for hour, name, total in await self._call(self._backend.hourly_totals, escape(owner)):
+            hours.setdefault(hour, {})[unescape(name)] = total
+        return hours
+
+    async def add_totals(self, owner: str, hour: int, counts: Mapping[str, int]) -> None:
+        escaped = escape_names(counts)
+        await self._call(self._backend.add_totals, escape(owner), hour, escaped, new_nonce())
+
+    async def info(self, key: ThreadKey) -> ThreadInfo | None:
+        row = await self._call(self._backend.listing, escape_key(key))
+        return info_of(row) if row else None
 
     async def list_threads(
         self,
@@ -205,7 +232,7 @@ class SharedStore(Store):
         search: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> ThreadPage:
-        place = _LIST_CURSOR.fullmatch(f"{_LARGEST}:" if cursor is None else cursor)
+        place = _LIST_CURSOR.fullmatch(f"{LARGEST}:" if cursor is None else cursor)
         if place is None:
             raise malformed_cursor()
         below = int(place[1]), place[2]
@@ -215,10 +242,12 @@ class SharedStore(Store):
             rows = []
             # Archived threads are indexed apart, so any number of them costs the rest nothing.
             for archived in {False, include_archived}:
-                filters = escape(owner), _optional(agent_id), archived
+                filters = escape(owner), escape_optional(agent_id), archived
                 rows += await self._call(self._backend.page, *filters, below, count)
             rows = sorted(rows, reverse=True)[:count]
-            found += [(row, info) for row in rows if (info := _info(row)).matches(search, metadata)]
+            found += [
+                (row, info) for row in rows if (info := info_of(row)).matches(search, metadata)
+            ]
             if len(rows) < count:
                 break
             below = rows[-1][:2]
@@ -226,12 +255,10 @@ class SharedStore(Store):
         return ThreadPage([info for _, info in found[:limit]], next_cursor)
 
     async def owners(self) -> list[str]:
-        owners, place = set[str](), None
-        while True:
-            keys, place = await self._call(self._backend.scan, place, _LARGEST)
-            owners.update(key.owner for key in keys)
-            if place is None:
-                return [unescape(owner) for owner in owners]
+        owners = {key.owner async for keys in self._scan_threads(LARGEST) for key in keys}
+        async for counted in self._scan(self._backend.scan_totals):
+            owners.update(counted)
+        return list(map(unescape, owners))
 
     async def update(
         self,
@@ -241,13 +268,19 @@ class SharedStore(Store):
         archived: bool | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> ThreadInfo | None:
-        as_json = None if metadata is None else orjson.dumps(dict(metadata)).decode()
-        changes = _optional(name), archived, as_json
-        row = await self._call(self._backend.update, _escape_key(key), *changes)
-        return _info(row) if row else None
+        changes = (
+            escape_optional(name),
+            archived,
+            None if metadata is None else metadata_text(metadata),
+        )
+        row = await self._call(self._backend.update, escape_key(key), *changes)
+        return info_of(row) if row else None
+
+    async def restore(self, key: ThreadKey, info: ThreadInfo, totals: Mapping[str, int]) -> None:
+        await self._call(self._backend.restore, escape_key(key), row_of(info), escape_names(totals))
 
     async def delete(self, key: ThreadKey) -> bool:
-        key = _escape_key(key)
+        key = escape_key(key)
         holds = self._watchlist.settled_on(key)
         existed = await self._call(self._backend.remove, [key], None)
         for hold in holds:
@@ -257,47 +290,25 @@ class SharedStore(Store):
         return bool(existed)
 
     async def expire(self, before: float) -> int:
-        total, place, limit = 0, None, _microseconds(before)
+        total, limit = 0, microseconds(before)
+        async for keys in self._scan_threads(limit):
+            total += await self._call(self._backend.remove, keys, limit)
+        await self._sweep()
+        return total
+
+    def _scan_threads(self, before: int) -> AsyncIterator[list[ThreadKey]]:
+        return self._scan(lambda place: self._backend.scan(place, before))
+
+    async def _scan(self, step: Callable[[Any], tuple[list[T], Any]]) -> AsyncIterator[list[T]]:
+        place = None
         while True:
-            keys, place = await self._call(self._backend.scan, place, limit)
-            if keys:
-                total += await self._call(self._backend.remove, keys, limit)
+            found, place = await self._call(step, place)
+            if found:
+                yield found
             if place is None:
-                await self._sweep()
-                return total
+                return
 
     async def _sweep(self) -> None:
         with suppress(StoreError):  # the threads are gone, and the backend finishes by itself
             while await self._call(self._backend.sweep):  # noqa: ASYNC110
                 await trio.sleep(_SWEEP_PAUSE_SECONDS)
-
-
-def _microseconds(seconds: float) -> int:
-    return int(max(0, min(seconds * SECOND, _LARGEST // 2)))
-
-
-def _escape_key(key: ThreadKey) -> ThreadKey:
-    return ThreadKey(escape(key.owner), escape(key.thread_id))
-
-
-def _optional(text: str | None) -> str | None:
-    return None if text is None else escape(text)
-
-
-def _parts(extras: Extras) -> list[Part]:
-    parts = [Part("attachment", escape(name), data) for name, data in extras.attachments.items()]
-    if extras.checkpoint is not None:
-        parts.append(Part("checkpoint", "", extras.checkpoint))
-    return parts
-
-
-def _info(row: Listing) -> ThreadInfo:
-    return ThreadInfo(
-        unescape(row.thread_id),
-        unescape(row.agent_id),
-        None if row.name is None else unescape(row.name),
-        bool(row.archived),
-        row.created_at / SECOND,
-        row.updated_at / SECOND,
-        orjson.loads(row.metadata or "{}"),
-    )

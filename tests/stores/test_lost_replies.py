@@ -82,3 +82,11 @@ async def test_a_letter_that_was_taken_before_its_repeat_is_not_sent_twice(proxy
             await mail.wait()
             await holder.append(lease, b"2", extras=Extras(taken=["a"]))
         assert (proxy.doomed, await holder.letters(KEY)) == (None, {})
+
+
+async def test_an_addition_to_the_totals_counts_once(proxy):
+    async with open_store(proxy.address) as store:
+        await store.add_totals("ada", 1, {"tokens": 1})
+        proxy.doomed = b"tokens"
+        await store.add_totals("ada", 1, {"tokens": 2})
+        assert (proxy.doomed, await store.totals("ada")) == (None, {"tokens": 3})

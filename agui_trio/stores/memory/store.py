@@ -89,8 +89,7 @@ class MemoryStore(Store):
         thread.add(entry, extras)
         if extras.counts:
             thread.totals.update(extras.counts)
-            hours = self._hourly_totals.setdefault(lease.key.owner, {})
-            hours.setdefault(hour_of(time.time()), Counter()).update(extras.counts)
+            await self.add_totals(lease.key.owner, hour_of(time.time()), extras.counts)
         lease.end = Cursor(thread.epoch, len(thread.entries))
         if release:
             self._free(lease.key, thread, None)
@@ -153,6 +152,9 @@ class MemoryStore(Store):
         owned = reversed(self._by_owner.get(owner, {}).items())
         return next((name for name, thread in owned if digest in thread.attachments), None)
 
+    async def attachments(self, key: ThreadKey) -> list[str]:
+        return list(self._threads[key].attachments) if key in self._threads else []
+
     async def totals(
         self, owner: str, *, thread_id: str | None = None, since: float | None = None
     ) -> dict[str, int]:
@@ -164,6 +166,17 @@ class MemoryStore(Store):
             if hour >= hour_of(since or 0):
                 totals.update(counts)
         return dict(totals)
+
+    async def hourly_totals(self, owner: str) -> dict[int, dict[str, int]]:
+        return {hour: dict(counts) for hour, counts in self._hourly_totals.get(owner, {}).items()}
+
+    async def add_totals(self, owner: str, hour: int, counts: Mapping[str, int]) -> None:
+        if counts:
+            self._hourly_totals.setdefault(owner, {}).setdefault(hour, Counter()).update(counts)
+
+    async def info(self, key: ThreadKey) -> ThreadInfo | None:
+        thread = self._threads.get(key)
+        return thread.info if thread and thread.entries else None
 
     async def list_threads(
         self,
@@ -195,7 +208,8 @@ class MemoryStore(Store):
         return ThreadPage([listed.info for listed in page], None)
 
     async def owners(self) -> list[str]:
-        return list({key.owner for key, thread in self._threads.items() if thread.entries})
+        with_threads = {key.owner for key, thread in self._threads.items() if thread.entries}
+        return list(with_threads.union(self._hourly_totals))
 
     async def update(
         self,
@@ -212,6 +226,15 @@ class MemoryStore(Store):
         thread.info = replace(thread.info, **{k: v for k, v in given.items() if v is not None})
         self._touch(key, thread)
         return thread.info
+
+    async def restore(self, key: ThreadKey, info: ThreadInfo, totals: Mapping[str, int]) -> None:
+        if (thread := self._threads.get(key)) and thread.entries:
+            thread.info = replace(deepcopy(info), id=key.thread_id, agent_id=thread.info.agent_id)
+            thread.totals = Counter(totals)
+            owned = sorted(self._by_owner[key.owner].values(), key=lambda t: t.info.updated_at)
+            for listed, rank in zip(owned, sorted(t.rank for t in owned), strict=True):
+                listed.rank = rank
+            self._by_owner[key.owner] = {listed.info.id: listed for listed in owned}
 
     async def delete(self, key: ThreadKey) -> bool:
         if key not in self._threads:

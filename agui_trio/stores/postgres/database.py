@@ -32,6 +32,15 @@ SELECT thread_id FROM {schema}.threads JOIN {schema}.parts ON thread = id
 WHERE kind = 'attachment' AND digest = {schema}.digest_of(%s) AND owner_id = %s LIMIT 1
 """
 
+_ATTACHMENTS = f"""
+SELECT parts.name FROM {{schema}}.threads JOIN {{schema}}.parts ON thread = id
+WHERE {_KEYED} AND kind = 'attachment'
+"""
+
+_LISTING = f"""
+SELECT {{schema}}.listing(threads) FROM {{schema}}.threads WHERE {_KEYED} AND length > 0
+"""
+
 _THREAD_TOTALS = f"""
 SELECT sums.name, total FROM {{schema}}.threads JOIN {{schema}}.thread_totals sums ON thread = id
 WHERE {_KEYED}
@@ -42,13 +51,22 @@ SELECT name, sum(total)::bigint FROM {schema}.owner_totals
 WHERE shelf = {schema}.digest_of(%s) AND hour >= %s GROUP BY name
 """
 
+_HOURLY_TOTALS = """
+SELECT hour, name, total FROM {schema}.owner_totals WHERE shelf = {schema}.digest_of(%s)
+"""
+
+_SCAN_TOTALS = """
+SELECT DISTINCT ON (shelf) shelf, owner_id FROM {schema}.owner_totals
+WHERE shelf > %s ORDER BY shelf LIMIT 250
+"""
+
 _SCAN = """
 SELECT id, owner_id, thread_id FROM {schema}.threads
 WHERE id > %s AND updated_at < %s AND key IS NOT NULL AND length > 0 ORDER BY id LIMIT 250
 """
 
 
-def _json(values: Sequence[object]) -> str:
+def _json(values: object) -> str:
     return pack(values)[0]
 
 
@@ -119,11 +137,33 @@ class PostgresBackend(Backend):
         rows = self._server.rows(_THREAD_WITH, digest, owner)
         return rows[0][0] if rows else None
 
+    def attachments(self, key: ThreadKey) -> list[str]:
+        return [name for (name,) in self._server.rows(_ATTACHMENTS, _json(key))]
+
     def thread_totals(self, key: ThreadKey) -> dict[str, int]:
         return dict(self._server.rows(_THREAD_TOTALS, _json(key)))
 
     def owner_totals(self, owner: str, first_hour: int) -> dict[str, int]:
         return dict(self._server.rows(_OWNER_TOTALS, owner, first_hour))
+
+    def hourly_totals(self, owner: str) -> list[tuple[int, str, int]]:
+        return self._server.rows(_HOURLY_TOTALS, owner)
+
+    def add_totals(self, owner: str, hour: int, counts: Mapping[str, int], nonce: str) -> None:
+        query = "SELECT {schema}.add_totals(%s, %s, %s::jsonb, %s)"
+        self._server.rows(query, owner, hour, _json(counts), nonce)
+
+    def scan_totals(self, place: bytes | None) -> tuple[list[str], bytes | None]:
+        rows = self._server.rows(_SCAN_TOTALS, place or b"")
+        return [owner for _, owner in rows], rows[-1][0] if rows else None
+
+    def listing(self, key: ThreadKey) -> Listing | None:
+        rows = self._server.rows(_LISTING, _json(key))
+        return Listing(*rows[0][0]) if rows else None
+
+    def restore(self, key: ThreadKey, listing: Listing, totals: Mapping[str, int]) -> None:
+        query = "SELECT {schema}.restore(%s::jsonb, %s::jsonb, %s::jsonb)"
+        self._server.rows(query, _json(key), _json(listing._asdict()), _json(totals))
 
     def page(
         self, owner: str, agent_id: str | None, archived: bool, below: tuple[int, str], count: int

@@ -51,6 +51,7 @@ CREATE TABLE parts (
     kind text,
     digest bytea,
     data bytea NOT NULL,
+    name text NOT NULL,
     PRIMARY KEY (thread, kind, digest)
 );
 
@@ -73,6 +74,7 @@ CREATE TABLE owner_totals (
     name text,
     owner_id text NOT NULL,
     total bigint NOT NULL,
+    recent_additions text[] NOT NULL DEFAULT '{}',
     PRIMARY KEY (shelf, hour, name)
 );
 

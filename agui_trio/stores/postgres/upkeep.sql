@@ -32,6 +32,34 @@ BEGIN
     RETURN amended;
 END $$;
 
+CREATE FUNCTION restore(pair jsonb, facts jsonb, totals jsonb) RETURNS void
+SET search_path FROM CURRENT SET lock_timeout = '3s' LANGUAGE plpgsql AS $$
+DECLARE
+    restored bigint;
+BEGIN
+    PERFORM insist_on_sync();
+    UPDATE threads SET name = facts ->> 'name', archived = (facts -> 'archived')::integer,
+        created_at = (facts -> 'created_at')::bigint, updated_at = (facts -> 'updated_at')::bigint,
+        metadata = facts ->> 'metadata'
+    WHERE key = key_of(pair) AND length > 0
+    RETURNING id INTO restored;
+    IF NOT FOUND THEN RETURN; END IF;
+    DELETE FROM thread_totals WHERE thread = restored;
+    INSERT INTO thread_totals SELECT restored, key, value::bigint FROM jsonb_each(totals);
+END $$;
+
+CREATE FUNCTION add_totals(owner text, in_hour bigint, counts jsonb, nonce text) RETURNS void
+SET search_path FROM CURRENT SET lock_timeout = '3s' LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM insist_on_sync();
+    INSERT INTO owner_totals AS sums
+    SELECT digest_of(owner), in_hour, key, owner, value::bigint, ARRAY[nonce]
+    FROM jsonb_each(counts) ORDER BY key
+    ON CONFLICT (shelf, hour, name) DO UPDATE SET total = sums.total + excluded.total,
+        recent_additions = nonce || sums.recent_additions[:31]
+    WHERE nonce <> ALL (sums.recent_additions);
+END $$;
+
 -- Deleting a large thread in one step would take seconds, so this leaves its data to `sweep`.
 CREATE FUNCTION remove(pairs jsonb, before bigint) RETURNS bigint
 SET search_path FROM CURRENT SET lock_timeout = '3s' LANGUAGE plpgsql AS $$

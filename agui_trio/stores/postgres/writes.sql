@@ -66,7 +66,8 @@ BEGIN
     INSERT INTO entries VALUES (t.id, t.length, job ->> 'nonce', bytes_at(job -> 'data', batch));
     IF job -> 'parts' <> '[]' THEN
         INSERT INTO parts
-        SELECT t.id, part ->> 'kind', digest_of(part ->> 'name'), bytes_at(part -> 'data', batch)
+        SELECT t.id, part ->> 'kind', digest_of(part ->> 'name'), bytes_at(part -> 'data', batch),
+            part ->> 'name'
         FROM jsonb_array_elements(job -> 'parts') part
         ON CONFLICT (thread, kind, digest) DO UPDATE SET data = excluded.data
         WHERE parts.kind = 'checkpoint';
@@ -98,7 +99,8 @@ BEGIN
     END IF;
     IF cardinality(t.letters) >= (job -> 'room')::bigint THEN RETURN 2; END IF;
     INSERT INTO parts
-    VALUES (t.id, 'letter', digest_of(job ->> 'name'), bytes_at(job -> 'data', batch));
+    VALUES (t.id, 'letter', digest_of(job ->> 'name'), bytes_at(job -> 'data', batch),
+        job ->> 'name');
     UPDATE threads SET letters = letters || (job ->> 'name'),
         recent_sends = (job ->> 'nonce') || recent_sends[:31]
     WHERE id = t.id;

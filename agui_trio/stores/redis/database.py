@@ -144,13 +144,36 @@ class RedisBackend(Backend):
         found = self._ask(_order("thread_with", ThreadKey(owner, ""), name=digest)).outcome
         return found[0] if found else None
 
+    def attachments(self, key: ThreadKey) -> list[str]:
+        parts = (name.partition(":") for name in self._ask(_order("parts", key)).outcome)
+        return [name for kind, _, name in parts if kind == "attachment"]
+
     def thread_totals(self, key: ThreadKey) -> dict[str, int]:
-        fields = list(self._ask(_order("thread_totals", key)).outcome)
-        return dict(zip(fields[::2], map(int, fields[1::2]), strict=True))
+        return _sums(self._ask(_order("thread_totals", key)))
 
     def owner_totals(self, owner: str, first_hour: int) -> dict[str, int]:
         sums = self._ask(_order("owner_totals", ThreadKey(owner, ""), hour=first_hour)).outcome
         return {name: int(total) for name, total in sums.items()}
+
+    def hourly_totals(self, owner: str) -> list[tuple[int, str, int]]:
+        sums = _sums(self._ask(_order("hourly_totals", ThreadKey(owner, ""))))
+        fields = (field.split(":") for field in sums)
+        return [(int(hour), name, sums[f"{hour}:{name}"]) for hour, name in fields]
+
+    def add_totals(self, owner: str, hour: int, counts: Mapping[str, int], nonce: str) -> None:
+        key = ThreadKey(owner, "")
+        self._ask(_order("add_totals", key, _GROWING, hour=hour, counts=counts, nonce=nonce))
+
+    def scan_totals(self, place: Any) -> tuple[list[str], Any]:
+        keys, place = self._scan("totals", place)
+        return [key.owner for key in keys], place
+
+    def listing(self, key: ThreadKey) -> Listing | None:
+        row = self._ask(_order("listing", key)).outcome
+        return _listing(*row) if row else None
+
+    def restore(self, key: ThreadKey, listing: Listing, totals: Mapping[str, int]) -> None:
+        self._ask(_order("restore", key, _GROWING, totals=totals, **listing._asdict()))
 
     def page(
         self, owner: str, agent_id: str | None, archived: bool, below: tuple[int, str], count: int
@@ -169,7 +192,7 @@ class RedisBackend(Backend):
         return _listing(*row) if row else None
 
     def scan(self, place: Any, before: int) -> tuple[list[ThreadKey], Any]:
-        return self._scan("log", place)
+        return self._scan("log:", place)
 
     def remove(self, keys: Sequence[ThreadKey], before: int | None) -> int:
         replies = self._run([_order("remove", key, before=before) for key in keys])
@@ -191,7 +214,7 @@ class RedisBackend(Backend):
                 primaries[0].publish(channel, bytes(_OVERFLOW_BYTES))
             place = None
             while True:
-                keys, place = self._scan("thread", place)
+                keys, place = self._scan("thread:", place)
                 self._run([_order("check", key) for key in keys])
                 if place is None:
                     break
@@ -199,7 +222,7 @@ class RedisBackend(Backend):
 
     def _scan(self, kind: str, place: tuple[int, int] | None) -> tuple[list[ThreadKey], Any]:
         node, cursor = place or (0, 0)
-        start, middle = f"{self._server.prefix}:{{owner:", f"}}:{kind}:"
+        start, middle = f"{self._server.prefix}:{{owner:", f"}}:{kind}"
         with self._server.link() as link:
             cursor, names = link.primaries[node].scan(cursor, f"{start}*{middle}*", count=1000)
             node += cursor == 0
@@ -247,6 +270,11 @@ def _checked(reply: Reply) -> Reply:
     if isinstance(reply.outcome, Exception):
         raise reply.outcome
     return reply
+
+
+def _sums(reply: Reply) -> dict[str, int]:
+    fields = list(reply.outcome)
+    return dict(zip(fields[::2], map(int, fields[1::2]), strict=True))
 
 
 def _piece(outcome: Any, values: list[bytes]) -> Piece | Exception:

@@ -40,11 +40,15 @@ function actions.claim(t, job)
   return head(t)
 end
 
-local function count(t, counts)
-  local hour = math.floor(now / 3600000000)
+local function count_for_thread(t, counts)
+  for name, amount in pairs(counts) do
+    redis.call('HINCRBY', t.counts, name, string.format('%.0f', amount))
+  end
+end
+
+local function count_for_owner(t, counts, hour)
   for name, amount in pairs(counts) do
     amount = string.format('%.0f', amount)
-    redis.call('HINCRBY', t.counts, name, amount)
     if redis.call('HINCRBY', t.home .. 'totals', hour .. ':' .. name, amount) == amount + 0 then
       redis.call('ZADD', t.home .. 'hours', hour, hour .. ':' .. name)
     end
@@ -54,7 +58,10 @@ end
 -- Returns whether the thread's facts have changed.
 local function add_extras(t, job)
   local facts, changed = t.facts, false
-  if job.counts then count(t, job.counts) end
+  if job.counts then
+    count_for_thread(t, job.counts)
+    count_for_owner(t, job.counts, math.floor(now / 3600000000))
+  end
   for _, part in ipairs(job.parts) do
     local command = 'HSETNX'
     if part.kind == 'checkpoint' then
@@ -176,6 +183,7 @@ function actions.thread_with(t, job)
   local found = redis.call('ZREVRANGEBYLEX', t.attached, below, from, 'LIMIT', 0, 1)[1]
   return found and { found:match('[^:]*$') } or false
 end
+function actions.parts(t) return redis.call('HKEYS', t.parts) end
 
 function actions.thread_totals(t) return redis.call('HGETALL', t.counts) end
 
@@ -187,6 +195,30 @@ function actions.owner_totals(t, job)
   end
   for name, sum in pairs(sums) do sums[name] = digits(sum) end
   return sums
+end
+
+function actions.hourly_totals(t) return redis.call('HGETALL', t.home .. 'totals') end
+
+function actions.add_totals(t, job)
+  local is_new = redis.call('SET', t.home .. 'sent:' .. job.nonce, 1, 'EX', 30, 'NX')
+  if is_new then count_for_owner(t, job.counts, job.hour) end
+  return true
+end
+
+function actions.listing(t) return length(t) > 0 and listing(t) end
+
+function actions.restore(t, job)
+  if length(t) == 0 then return false end
+  local facts = t.facts
+  redis.call('HSET', t.parts, 'metadata', job.metadata)
+  unlist(t)
+  facts.name, facts.archived = job.name, job.archived
+  facts.created_at, facts.updated_at = digits(job.created_at), digits(job.updated_at)
+  enlist(t)
+  save(t)
+  redis.call('DEL', t.counts)
+  count_for_thread(t, job.totals)
+  return true
 end
 
 function actions.page(t, job)

@@ -134,11 +134,32 @@ class SQLiteBackend(Backend):
         rows = self._query(sql.THREAD_WITH, {"owner": owner, "digest": digest})
         return rows[0][0] if rows else None
 
+    def attachments(self, key: ThreadKey) -> list[str]:
+        return list(self._query_json(sql.ATTACHMENTS, key._asdict()))
+
     def thread_totals(self, key: ThreadKey) -> dict[str, int]:
         return dict(self._query_json(sql.THREAD_TOTALS, key._asdict()))
 
     def owner_totals(self, owner: str, first_hour: int) -> dict[str, int]:
         return dict(self._query_json(sql.OWNER_TOTALS, [owner, first_hour]))
+
+    def hourly_totals(self, owner: str) -> list[tuple[int, str, int]]:
+        return list(self._query_json(sql.HOURLY_TOTALS, [owner]))
+
+    def add_totals(self, owner: str, hour: int, counts: Mapping[str, int], nonce: str) -> None:
+        self._commit(sql.ADD_TOTALS, [owner, hour, orjson.dumps(counts).decode()], urgent=False)
+
+    def scan_totals(self, place: str | None) -> tuple[list[str], str | None]:
+        owners = self._query_json(sql.SCAN_TOTALS, [place or ""])
+        return owners, max(owners) if len(owners) > 1 else None
+
+    def listing(self, key: ThreadKey) -> Listing | None:
+        rows = self._query(sql.LISTING, key._asdict())
+        return Listing(*orjson.loads(rows[0][0])) if rows else None
+
+    def restore(self, key: ThreadKey, listing: Listing, totals: Mapping[str, int]) -> None:
+        job = orjson.dumps(listing._asdict() | {"totals": totals}).decode()
+        self._commit(sql.RESTORE, key._asdict() | {"job": job}, sync=True, urgent=False)
 
     def page(
         self, owner: str, agent_id: str | None, archived: bool, below: tuple[int, str], count: int

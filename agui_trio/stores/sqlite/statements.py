@@ -122,6 +122,17 @@ CREATE TEMP TRIGGER send INSTEAD OF INSERT ON rarer WHEN new.action = 'send' BEG
         AND NOT EXISTS (SELECT 1 FROM {_INBOX} AND name = new.job ->> 'name');
 END;
 
+CREATE TEMP TRIGGER restore INSTEAD OF INSERT ON rarer WHEN new.action = 'restore' BEGIN
+    UPDATE threads SET name = new.job ->> 'name', archived = new.job ->> 'archived',
+        created_at = new.job ->> 'created_at', updated_at = new.job ->> 'updated_at',
+        metadata = new.job ->> 'metadata'
+    WHERE {_NEW_KEYED} AND {_LENGTH} > 0;
+    DELETE FROM thread_totals WHERE thread = {_NEW_ID};
+    INSERT INTO thread_totals
+    SELECT threads.id, key, value FROM threads, json_each(new.job, '$.totals')
+    WHERE {_NEW_KEYED} AND {_LENGTH} > 0;
+END;
+
 CREATE TEMP TRIGGER remove AFTER UPDATE OF owner_id ON threads BEGIN
     DELETE FROM leases WHERE thread = new.id;
 END;
@@ -203,6 +214,11 @@ SELECT data FROM threads JOIN parts ON thread = id
 WHERE {_KEYED} AND kind = :kind AND parts.name = :name
 """
 
+ATTACHMENTS = f"""
+SELECT json_group_array(parts.name) FROM threads JOIN parts ON thread = id
+WHERE {_KEYED} AND kind = 'attachment'
+"""
+
 THREAD_TOTALS = f"""
 SELECT json_group_object(thread_totals.name, total)
 FROM threads JOIN thread_totals ON thread = id WHERE {_KEYED}
@@ -213,6 +229,27 @@ SELECT json_group_object(name, total) FROM (
     SELECT name, sum(total) AS total FROM owner_totals
     WHERE owner_id = ? AND hour >= ? GROUP BY name
 )
+"""
+
+HOURLY_TOTALS = """
+SELECT json_group_array(json_array(hour, name, total)) FROM owner_totals WHERE owner_id = ?
+"""
+
+ADD_TOTALS = """
+INSERT INTO owner_totals SELECT ?, ?, key, value FROM json_each(?)
+WHERE true ON CONFLICT DO UPDATE SET total = total + excluded.total
+"""
+
+SCAN_TOTALS = """
+SELECT json_group_array(owner_id) FROM (
+    SELECT DISTINCT owner_id FROM owner_totals WHERE owner_id >= ? ORDER BY owner_id LIMIT 250
+)
+"""
+
+LISTING = f"SELECT {_LISTING} FROM threads WHERE {_KEYED} AND {_LENGTH} > 0"
+
+RESTORE = """
+INSERT INTO rarer (action, owner, thread_id, job) VALUES ('restore', :owner, :thread_id, :job)
 """
 
 PAGE = f"""

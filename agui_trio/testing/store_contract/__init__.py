@@ -4,12 +4,13 @@ import pytest
 
 from ...stores import Store
 from .catalog import CatalogContract
+from .copying import CopyingContract
 from .extras import ExtrasContract
 from .inbox import InboxContract
 from .log import LogContract
 
 
-class StoreContract(LogContract, ExtrasContract, InboxContract, CatalogContract):
+class StoreContract(LogContract, ExtrasContract, InboxContract, CatalogContract, CopyingContract):
     """Subclass as `TestMyStore`, with a `store` fixture that gives an empty store.
 
     Some tests wait for `lease_seconds` to pass, so make that about a second. If processes can share
