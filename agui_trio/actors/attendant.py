@@ -11,7 +11,7 @@ from ag_ui.core import Context, RunAgentInput, Tool
 
 from ..errors import AguiError, RequestError, RunError, StoreError
 from ..journal.joining import USER_ACTION, Beginning
-from ..journal.journal import Journal
+from ..journal.journal import ABANDONED_CODE, Journal
 from ..journal.recorder import Recorder
 from ..journal.records import Opening
 from ..journal.recovery import abandonment, last_words, next_attempt
@@ -105,6 +105,8 @@ class Attendant:
             if not has_changed and await self._start_queued(claim, caller, adopt):
                 return True
             await claim.store(recorder, release=True)
+            if run and (monitor := self._supervisor.around.monitor):
+                monitor.attempt_ended(run.start.agent, "failed", ABANDONED_CODE)
             return has_changed
         except _NotHere as later:
             await claim.release(due_in=later.seconds)

@@ -110,7 +110,14 @@ class Claim:
             if isinstance(letter, Stop) and live.isdisjoint(letter.runs):
                 self.take_letter(letter_id)
 
-    async def store(self, recorder: Recorder, *, release: bool = False, sync: bool = False) -> None:
+    async def store(
+        self,
+        recorder: Recorder,
+        *,
+        release: bool = False,
+        sync: bool = False,
+        counts: dict[str, int] | None = None,
+    ) -> None:
         """Append what has been recorded, and take out the letters that it accounts for."""
         if release and self.letters:
             self.take_spent_letters()
@@ -122,7 +129,7 @@ class Claim:
         attachments, recorder.attachments.unstored = recorder.attachments.unstored, {}
         self._loaded.grown += len(entry)
         checkpoint = self._loaded.next_checkpoint() if release else None
-        extras = Extras(taken=taken, attachments=attachments, checkpoint=checkpoint)
+        extras = Extras(taken, attachments, counts or {}, checkpoint)
         await self._journals.store.append(
             self._lease, entry, release=release, sync=sync or bool(taken), extras=extras
         )

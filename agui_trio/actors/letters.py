@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 from ..errors import ProtocolError, RequestError
 from ..journal.joining import History
 from ..journal.recorder import Recorder
-from ..journal.records import LateResult, Patch, Posted, StatePatch
+from ..journal.records import LateResult, Patch, Posted, Rated, StatePatch
 from ..limits import Limits
 from ..protocol import PatchError, apply_patch, make_patch
 from ..turn.state import checked_state
@@ -44,7 +44,7 @@ class EditState:
     type: Literal["edit"] = "edit"
 
 
-Amendment = Posted | EditState | LateResult
+Amendment = Posted | EditState | LateResult | Rated
 """What changes a thread without calling a model, during a run or between two."""
 
 Letter = Stop | Queued | Amendment
@@ -75,7 +75,9 @@ def amend(recorder: Recorder, amendment: Amendment, limits: Limits) -> None:
             limits.check_count("messages", history.count + len(new))
             if new:
                 recorder.add(Posted(new))
-        case LateResult():
+        case Rated() if amendment.message not in recorder.journal.tree.origins:
+            raise inapplicable("messageId: this thread has no such message")
+        case LateResult() | Rated():
             recorder.add(amendment)
 
 

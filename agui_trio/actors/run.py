@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import trio
-from ag_ui.core import RunStartedEvent, SubagentErrorEvent, aggregate_token_usage
+from ag_ui.core import RunStartedEvent, SubagentErrorEvent, TokenUsage
 
 from ..errors import AguiError, ProtocolError, RequestError, StoreError
 from ..journal.joining import Beginning
@@ -21,14 +21,13 @@ from ..journal.records import (
     LateResult,
     Posted,
     Progress,
-    Spent,
     StatePatch,
 )
 from ..limits import MIB, Limits
 from ..loops import Home
 from ..protocol import PROTOCOL_VERSION, encode
 from ..protocol.unanswered import ENDED, FAILED
-from ..stores import ThreadKey
+from ..stores import Store, ThreadKey
 from ..turn import Pipeline, Turn
 from .alarm import Alarm
 from .claim import Claim
@@ -36,8 +35,11 @@ from .ending import Ending, Outcome, unstored_ending
 from .feed import Feed
 from .inbox import Delivery
 from .letters import amend
+from .meter import Meter, count_without_thread
+from .monitor import Monitor, report_ending
 from .request import RunLogger, RunRequest
 from .resources import Resources
+from .usage import usage_of
 
 Value = TypeVar("Value")
 
@@ -56,6 +58,8 @@ class Surroundings:
     resources: Resources
     threads_of: Callable[[str], trio.CapacityLimiter]
     home: Home
+    store: Store
+    monitor: Monitor | None = None
     on_late: Callable[[ThreadKey, LateResult], None] = lambda *_: None
     is_winding_down: bool = False
     """Runs are about to be handed over, so a tool that started now might be cut short."""
@@ -105,8 +109,7 @@ class RunActor:
             self.recorder.add(StatePatch(()))
 
         self.entry = entry = journal.tree.runs[-1]
-        self.usage = list(entry.usage)
-        self._usage_recorded = len(self.usage)
+        self._meter = Meter(self.recorder)
         self._alarm.give_up_in(limits.run_seconds - entry.age(beginning.opening.time))
 
     @cached_property
@@ -136,6 +139,15 @@ class RunActor:
                 on_ended()
 
     # What the turn asks of its run
+
+    @property
+    def usage(self) -> list[TokenUsage]:
+        return self._meter.usage
+
+    async def owner_usage(self, *, since: float) -> list[TokenUsage]:
+        self._meter.record()
+        await self.commit()
+        return usage_of(await self._around.store.totals(self.claim.key.owner, since=since))
 
     @cached_property
     def threads(self) -> trio.CapacityLimiter:
@@ -269,13 +281,14 @@ class RunActor:
             self._alarm.flush_now()
 
     async def _flush(self, *, release: bool = False) -> None:
-        if len(self.usage) > self._usage_recorded and not release:
-            with suppress(Exception):  # usage that no event can carry fails the run at its end
-                self.recorder.add(Spent(aggregate_token_usage(self.usage[self._usage_recorded :])))
-            self._usage_recorded = len(self.usage)
+        if not release:
+            self._meter.record()
         self._alarm.flushed()
         size, sync, self._must_sync = self.recorder.size, self._must_sync, False
-        await self.claim.store(self.recorder, release=release, sync=sync)
+        counts = self._meter.take_counts()
+        await self.claim.store(self.recorder, release=release, sync=sync, counts=counts)
+        if counts and self.request.ephemeral:
+            await count_without_thread(self._around.store, self.claim.key.owner, counts)
         self._stored_size = size
         self._stored.unpark_all()
         self._settle_deliveries(None)
@@ -300,11 +313,14 @@ class RunActor:
         # A failure's traceback refers back here, and memory should go at once.
         journal, outcome = self.claim.journal, self.outcome
         outcome.error, outcome.is_handed_over = self._ending.error, self._ending.hands_over
+        if self._around.monitor:
+            report_ending(self._around.monitor, journal.tree.runs[-1], outcome)
         outcome.reply = partial(journal.reply, journal.tree.runs[-1], self.recorder.attachments)
         self._ending, self.outcome = Ending(), Outcome(outcome.over)
 
     async def _finish(self) -> None:
         terminal = self._conclude()
+        self._meter.note_ending()
         await self._flush(release=True)
         self.feed.has_queue = bool(self.claim.letters and self.claim.queue)
         self.feed.publish(terminal)
@@ -351,5 +367,6 @@ class RunActor:
             ending = replace(ending, interrupts=still_open) if still_open else ending
             return recorder.end(ending.event(self.request.input, self))
         except Exception as error:  # an interrupt, result, usage or code that no event can carry
-            self._ending, self.usage = Ending.of(error, self.log), []
+            self._ending = Ending.of(error, self.log)
+            self._meter.keep_only_valid()
             return self._conclude()

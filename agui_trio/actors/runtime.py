@@ -24,6 +24,7 @@ from .dispatcher import Dispatcher, WhenBusy
 from .feed import Position
 from .handle import RunHandle
 from .journals import Journals
+from .monitor import Monitor
 from .readers import Readers
 from .request import Caller, RunRequest
 from .subscription import Subscription
@@ -63,6 +64,8 @@ class Statistics:
 
     live_runs: int
     readers: int
+    waiting_runs: int = 0
+    """Queued behind their thread's live run."""
 
 
 class Runtime:
@@ -81,7 +84,12 @@ class Runtime:
         return self._supervisor.accepting
 
     def statistics(self) -> Statistics:
-        return Statistics(len(self._supervisor.actors), self._readers.count)
+        waiting = len(self._readers.attendant.waiting)
+        return Statistics(len(self._supervisor.actors), self._readers.count, waiting)
+
+    def report_to(self, monitor: Monitor) -> None:
+        """For a server's metrics."""
+        self._supervisor.report_to(monitor)
 
     def resolve_agent(self, agent_id: str | None) -> str:
         """With no id: the agent called ``default``, or the only one."""

@@ -26,6 +26,7 @@ from .ending import Ending, Outcome
 from .feed import Feed
 from .inbox import Inbox
 from .journals import Journals
+from .monitor import Monitor, report_start, timed
 from .request import RunRequest
 from .resources import Resources
 from .run import RunActor, Surroundings
@@ -60,7 +61,9 @@ class Supervisor:
         self.journals = journals
         self.limits = limits
         self.accepting = True
-        self.around = Surroundings(limits, Resources(nursery), self._threads_of, Home())
+        self.around = Surroundings(
+            limits, Resources(nursery), self._threads_of, Home(), journals.store
+        )
         self.live: dict[ThreadKey, RunActor] = {}
         self.actors: set[RunActor] = set()
         self._is_durable = is_durable
@@ -73,6 +76,10 @@ class Supervisor:
     def runs(self) -> int:
         """Those that are still opening, or are queued from here, too."""
         return self._total
+
+    def report_to(self, monitor: Monitor) -> None:
+        self.around.monitor = monitor
+        self.journals.store = timed(self.around.store, monitor)
 
     @contextmanager
     def admitting(self, owner: str) -> Iterator[None]:
@@ -170,6 +177,8 @@ class Supervisor:
 
     async def _supervise(self, actor: RunActor, pipeline: Pipeline) -> None:
         try:
+            if self.around.monitor and pipeline is not _nothing:
+                report_start(self.around.monitor, actor.recorder)
             await actor.run(pipeline, on_ended=lambda: self._retire(actor))
         except Exception:
             logger.exception("A run actor crashed")

@@ -1,31 +1,41 @@
-"""One user's threads: list, read, add to, rename, archive, delete."""
+"""One user's threads: list, read, add to, rate, rename, archive, delete."""
 
 import base64
 import builtins
 import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
-from ag_ui.core import ContentPart, Event, Message, StateDeltaEvent
+from ag_ui.core import ContentPart, Event, Message, StateDeltaEvent, TokenUsage
 
 from ..errors import RequestError, StoreError
 from ..journal.attachments import name_of, unpack
 from ..journal.branch import Branch
 from ..journal.journal import Journal
-from ..journal.records import Posted
-from ..journal.summaries import BranchSummary, RunSummary, branch_summaries, run_summaries
+from ..journal.records import Posted, Rated
+from ..journal.summaries import (
+    BranchSummary,
+    Rating,
+    RunSummary,
+    branch_summaries,
+    ratings,
+    run_summaries,
+)
 from ..protocol import calls_of, new_id, parse_run_input
 from ..protocol.events import EVENT
 from ..protocol.json import as_json, copy_json, validated
 from ..protocol.request import check_id
 from ..stores import ThreadInfo, ThreadKey, ThreadPage
+from .annotations import Changes, Filters, Verdict
 from .dispatcher import Dispatcher
 from .letters import EditState
 from .readers import Readers
+from .usage import usage_of
 
 MAX_PAGE = 200
-MAX_NAME_LENGTH = 500
 
 
 class UserThreads:
@@ -93,6 +103,29 @@ class UserThreads:
         media_type, value = unpack(stored)
         return media_type, base64.b64decode(value + "==")
 
+    async def ratings(self, thread_id: str) -> builtins.list[Rating]:
+        """Those of every branch, oldest first."""
+        return ratings((await self._journal(thread_id)).tree)
+
+    async def usage(
+        self, thread_id: str | None = None, *, since: datetime | None = None
+    ) -> builtins.list[TokenUsage]:
+        """By provider and model: one thread's, or else all that the user has used.
+
+        The user's is kept by the hour, and with `since` begins with that time's hour.
+        """
+        if thread_id is not None and since is not None:
+            raise RequestError("since: a thread's usage is not kept by time")
+        thread_id = None if thread_id is None else self._key(thread_id).thread_id
+        start = max(0, since.timestamp()) if since else None
+        return usage_of(await self._store.totals(self._owner, thread_id=thread_id, since=start))
+
+    async def info(self, thread_id: str) -> ThreadInfo:
+        """What the list says of one thread."""
+        if (info := await self._store.info(self._key(thread_id))) is None:
+            raise unknown_thread()
+        return info
+
     async def list(
         self,
         *,
@@ -100,14 +133,23 @@ class UserThreads:
         include_archived: bool = False,
         limit: int = 50,
         cursor: str | None = None,
+        search: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> ThreadPage:
-        """Last updated first. A page holds at most `MAX_PAGE` threads."""
+        """Last updated first. A page holds at most `MAX_PAGE` threads.
+
+        A thread's name must contain `search`, in any letter case, and its metadata must have each
+        of `metadata`'s keys with an equal value.
+        """
+        filters = Filters.of(search=search, metadata=metadata)
         return await self._store.list_threads(
             self._owner,
             agent_id=agent_id,
             include_archived=include_archived,
             limit=min(_checked_limit(limit), MAX_PAGE),
             cursor=cursor,
+            search=filters.search,
+            metadata=filters.metadata,
         )
 
     # Changing
@@ -150,21 +192,30 @@ class UserThreads:
             self._key(thread_id), EditState(operations), self._agent(agent_id)
         )
 
+    async def rate(
+        self, thread_id: str, message_id: str, rating: int | None, *, comment: str | None = None
+    ) -> None:
+        """Replace a message's rating and comment, during a run too. With neither, it has none."""
+        given = Verdict.of(messageId=message_id, rating=rating, comment=comment)
+        await self.info(thread_id)
+        rated = Rated(given.message_id, time.time(), given.rating, given.comment or None)
+        await self._dispatcher.deliver(self._key(thread_id), rated, "")
+
     async def update(
         self,
         thread_id: str,
         *,
         name: str | None = None,
         archived: bool | None = None,
+        metadata: Mapping[str, Any] | None = None,
         branch: str | None = None,
     ) -> ThreadInfo:
-        """Rename, archive or unarchive it, or make one of its branches the current one."""
-        if name is not None and len(name) > MAX_NAME_LENGTH:
-            raise RequestError(f"name: must have at most {MAX_NAME_LENGTH} characters")
+        """Rename or (un)archive it, replace its metadata, or make a branch the current one."""
+        changes = Changes.of(name=name, archived=archived, metadata=metadata)
         key = self._key(thread_id)
         if branch is not None:
             await self._dispatcher.switch(key, _number(await self._journal(thread_id), branch))
-        info = await self._store.update(key, name=name, archived=archived)
+        info = await self._store.update(key, **dict(changes))
         if info is None:
             raise unknown_thread()
         return info

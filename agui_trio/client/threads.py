@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import orjson
-from ag_ui.core import ContentPart, Event, Message
+from ag_ui.core import ContentPart, Event, Message, TokenUsage
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from ..errors import PeerProtocolError
-from ..journal.summaries import BranchSummary, RunSummary
+from ..journal.summaries import BranchSummary, Rating, RunSummary
 from ..protocol import decode, describe
+from ..protocol.json import as_json
 from .transport import Request, Transport, segment
 
 _PAGE = 200
@@ -31,6 +32,7 @@ class ThreadSummary(_Answer):
     agent_id: str
     name: str | None = None
     archived: bool = False
+    metadata: dict[str, Any] = {}
     created_at: datetime
     updated_at: datetime
 
@@ -61,6 +63,14 @@ class _Runs(_Answer):
     runs: list[RunSummary]
 
 
+class _Ratings(_Answer):
+    ratings: list[Rating]
+
+
+class _Usage(_Answer):
+    usage: list[TokenUsage]
+
+
 class _Posted(_Answer):
     message: Message
 
@@ -70,14 +80,27 @@ class Threads:
         self._transport = transport
 
     async def list(
-        self, *, agent: str | None = None, include_archived: bool = False, limit: int | None = None
+        self,
+        *,
+        agent: str | None = None,
+        include_archived: bool = False,
+        limit: int | None = None,
+        search: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> list[ThreadSummary]:
-        """Last updated first: all of them, or the first `limit`."""
+        """Last updated first: all of them, or the first `limit`.
+
+        A thread's name must contain `search`, and its metadata must have all of `metadata`.
+        """
         query = {"limit": str(min(limit or _PAGE, _PAGE))}
         if agent:
             query["agentId"] = agent
         if include_archived:
             query["includeArchived"] = "true"
+        if search:
+            query["search"] = search
+        if metadata:
+            query["metadata"] = orjson.dumps(as_json("metadata", metadata)).decode()
         threads: list[ThreadSummary] = []
         while True:
             page = await self._get(_Page, f"?{urlencode(query)}")
@@ -85,6 +108,10 @@ class Threads:
             if not page.next_cursor or (limit is not None and len(threads) >= limit):
                 return threads[:limit]
             query["cursor"] = page.next_cursor
+
+    async def info(self, thread_id: str) -> ThreadSummary:
+        """What the list says of one thread."""
+        return await self._get(ThreadSummary, f"/{segment(thread_id)}")
 
     async def messages(
         self,
@@ -138,6 +165,28 @@ class Threads:
             if not (cursor := page.next_cursor):
                 return [event for value in values if (event := decode(orjson.dumps(value)))]
 
+    async def rate(
+        self, thread_id: str, message_id: str, rating: int | None, *, comment: str | None = None
+    ) -> None:
+        """Replace a message's rating and comment, during a run too. With neither, it has none."""
+        body = {"messageId": message_id, "rating": rating, "comment": comment}
+        await self._fetch("POST", f"/{segment(thread_id)}/ratings", body)
+
+    async def ratings(self, thread_id: str) -> builtins.list[Rating]:
+        return (await self._get(_Ratings, f"/{segment(thread_id)}/ratings")).ratings
+
+    async def usage(
+        self, thread_id: str | None = None, *, since: datetime | None = None
+    ) -> builtins.list[TokenUsage]:
+        """By provider and model: one thread's, or else all of yours, from the hour of `since`."""
+        path = "/usage" if thread_id is None else f"/threads/{segment(thread_id)}/usage"
+        query = _query(since=since and since.astimezone().isoformat())
+        return _read(_Usage, await self._request("GET", path + query)).usage
+
+    async def set_metadata(self, thread_id: str, metadata: Mapping[str, Any]) -> None:
+        """Replace all of it."""
+        await self._fetch("PATCH", f"/{segment(thread_id)}", {"metadata": metadata})
+
     async def rename(self, thread_id: str, name: str) -> None:
         await self._fetch("PATCH", f"/{segment(thread_id)}", {"name": name})
 
@@ -155,7 +204,10 @@ class Threads:
         return _read(model, await self._fetch("GET", path))
 
     async def _fetch(self, verb: str, path: str, body: Any = None) -> Any:
-        params = {"httpMethod": verb, "path": f"/threads{path}"}
+        return await self._request(verb, f"/threads{path}", body)
+
+    async def _request(self, verb: str, path: str, body: Any = None) -> Any:
+        params = {"httpMethod": verb, "path": path}
         return await self._transport.fetch(Request("resource/request", params, body))
 
 

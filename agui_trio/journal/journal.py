@@ -146,6 +146,8 @@ class Journal:
                 if result := branch.history.result(record.call):
                     tree.origins.setdefault(result.id, tree.length)
                 self._note_effect(record.call, record.content)
+            case r.Rated():
+                tree.ratings[record.message] = record
             case r.Refused():
                 latest = list(self.refusals.items())[-_REFUSALS_KEPT:]
                 self.refusals = dict([*latest, (record.letter, record.message)])

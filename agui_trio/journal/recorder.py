@@ -87,6 +87,7 @@ class Recorder:
         """How often the pipeline, as opposed to the page, has changed the state."""
         self.sealed = False
         """Set once the run is ending, to refuse whatever its pipeline still tries."""
+        self.on_first_token: Callable[[], None] | None = None
         self._muted = False
         self._publish = publish
         self._on_unstored = on_unstored
@@ -154,6 +155,7 @@ class Recorder:
         if stream is not self._last_stream:
             self._start_record()
             self._last_stream = stream
+            self._note_token()
         self._last_parts += b"," + part
         for view in self.branch.views():
             view.extend(stream.empty.type, stream.target, text)
@@ -280,6 +282,8 @@ class Recorder:
         self._log(data if only is None else b'{"type":"%b","record":%b}' % (only.encode(), data))
         if only == "model":
             return None
+        if self.on_first_token and isinstance(event, DeltaEvent):
+            self._note_token()
         if event.type is T.SUBAGENT_FINISHED or event.type is T.SUBAGENT_ERROR:
             self.handlers = [
                 handler
@@ -309,6 +313,11 @@ class Recorder:
             _, attached = self.attachments.unrecorded.popitem()
             self.size += attached.size
             self.add(attached)
+
+    def _note_token(self) -> None:
+        if report := self.on_first_token:
+            self.on_first_token = None
+            report()
 
     def _takes_output(self) -> bool:
         if self._muted:

@@ -243,6 +243,17 @@ class LateResult:
     type: Literal["late"] = "late"
 
 
+@dataclass(frozen=True, slots=True)
+class Rated:
+    """Replaces the message's earlier rating and comment. With neither, it has none."""
+
+    message: str
+    time: float
+    rating: int | None = None
+    comment: str | None = None
+    type: Literal["rated"] = "rated"
+
+
 @dataclass(slots=True)
 class Refused:
     """Tells a letter's sender, who may be on another process, why it had no effect."""
@@ -268,6 +279,7 @@ OwnRecord = (
     | Attached
     | Posted
     | LateResult
+    | Rated
     | Refused
 )
 Record = OwnRecord | Event

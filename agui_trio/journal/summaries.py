@@ -1,4 +1,4 @@
-"""A thread's branches and runs, as the server lists them and the client reads them."""
+"""A thread's branches, runs and ratings, as the server lists them and the client reads them."""
 
 from datetime import UTC, datetime
 
@@ -42,6 +42,26 @@ class RunSummary(_Summary):
     """`None` while it has none."""
     code: str | None = None
     """The error's, if it failed."""
+
+
+class Rating(_Summary):
+    message_id: str
+    rating: int | None = None
+    comment: str | None = None
+    rated_at: datetime
+
+
+def ratings(tree: Tree) -> list[Rating]:
+    return [
+        Rating(
+            message_id=rated.message,
+            rating=rated.rating,
+            comment=rated.comment,
+            rated_at=datetime.fromtimestamp(rated.time, UTC),
+        )
+        for rated in sorted(tree.ratings.values(), key=lambda rated: rated.time)
+        if rated.rating is not None or rated.comment is not None
+    ]
 
 
 def branch_summaries(tree: Tree) -> list[BranchSummary]:

@@ -15,7 +15,7 @@ from ag_ui.core import Message, TokenUsage
 
 from ..protocol import text_of
 from .attachments import digest_of, parts_of
-from .records import Answer, Attached, EndingKind, RunStart, dump
+from .records import Answer, Attached, EndingKind, Rated, RunStart, dump
 
 
 class Node(NamedTuple):
@@ -91,6 +91,8 @@ class Tree:
     effects: dict[str, Effect] = field(default_factory=dict)
     attachments: dict[str, Attached] = field(default_factory=dict)
     """By digest."""
+    ratings: dict[str, Rated] = field(default_factory=dict)
+    """By message."""
 
     def copy(self) -> "Tree":
         twin = Tree.__new__(Tree)

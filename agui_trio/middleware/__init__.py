@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..agent import SubAgent, ToolLoop
 from ..lazy import lazy_exports
+from .budget import Budget
 from .compaction import Compaction
 from .forwarded_props import ForwardedSettings
 from .handlers import HideTools, Intercept, Observe
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ..terminals import Fallback
 
 __all__ = [
+    "Budget",
     "Compaction",
     "Fallback",
     "ForwardedSettings",

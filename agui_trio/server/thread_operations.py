@@ -3,13 +3,14 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import BaseModel, Field, StrictBool
+from pydantic import AwareDatetime, BaseModel, Field
 
 from ..actors import UserThreads
+from ..actors.annotations import Changes, Verdict
 from ..actors.user_threads import unknown_thread
 from ..errors import RequestError
 from ..limits import MIB
-from ..protocol.json import validated
+from ..protocol.json import parse_request, validated
 from ..stores import ThreadInfo
 from .operation import Inquiry
 
@@ -21,12 +22,17 @@ class _ListQuery(BaseModel):
     include_archived: bool = Field(False, alias="includeArchived")
     limit: int = 50
     cursor: str | None = None
+    search: str | None = None
 
 
-class _Changes(BaseModel):
-    name: str | None = None
-    archived: StrictBool | None = None
+class _Changes(Changes):
     branch: str | None = None
+    agent_id: str | None = Field(None, alias="agentId", exclude=True)
+    """CopilotKit sends it, and it changes nothing."""
+
+
+class _UsageQuery(BaseModel):
+    since: AwareDatetime | None = None
 
 
 class _MessagesQuery(BaseModel):
@@ -50,7 +56,9 @@ class _StateEdit(_ForAgent):
 
 async def list_threads(call: Inquiry) -> dict[str, Any]:
     query = validated(_ListQuery, _given(call))
-    page = await _own_threads(call).list(**dict(query))
+    text = call.params.get("metadata") or "null"
+    metadata = parse_request(text.encode(), "metadata filter", call.runtime.limits)
+    page = await _own_threads(call).list(**dict(query), metadata=metadata)
     return {"threads": list(map(_described, page.threads)), "nextCursor": page.next_cursor}
 
 
@@ -58,9 +66,13 @@ async def clear(call: Inquiry) -> None:
     await _own_threads(call).clear()
 
 
+async def info(call: Inquiry) -> dict[str, Any]:
+    return _described(await _threads(call).info(call.param("threadId")))
+
+
 async def update(call: Inquiry) -> dict[str, Any]:
-    changes = validated(_Changes, call.body)
-    return _described(await _threads(call).update(call.param("threadId"), **dict(changes)))
+    changes = validated(_Changes, call.body).model_dump()
+    return _described(await _threads(call).update(call.param("threadId"), **changes))
 
 
 async def archive(call: Inquiry) -> dict[str, Any]:
@@ -101,6 +113,24 @@ async def edit_state(call: Inquiry) -> None:
     await _threads(call).edit_state(call.param("threadId"), edit.delta, agent_id=edit.agent_id)
 
 
+async def rate(call: Inquiry) -> None:
+    await _threads(call).rate(call.param("threadId"), **dict(validated(Verdict, call.body)))
+
+
+async def ratings(call: Inquiry) -> dict[str, Any]:
+    return {"ratings": await _threads(call).ratings(call.param("threadId"))}
+
+
+async def thread_usage(call: Inquiry) -> dict[str, Any]:
+    query = validated(_UsageQuery, _given(call))
+    return {"usage": await _threads(call).usage(call.param("threadId"), since=query.since)}
+
+
+async def user_usage(call: Inquiry) -> dict[str, Any]:
+    query = validated(_UsageQuery, _given(call))
+    return {"usage": await _own_threads(call).usage(since=query.since)}
+
+
 async def branches(call: Inquiry) -> dict[str, Any]:
     return {"branches": await _threads(call).branches(call.param("threadId"))}
 
@@ -135,8 +165,8 @@ def _own_threads(call: Inquiry) -> UserThreads:
     """Without identity a thread's id is its only secret, so nobody may have them all."""
     if call.caller.identity is None:
         raise RequestError(
-            "Listing and clearing threads need to know the user. Set AGUI_API_KEYS "
-            "(identify in create_app).",
+            "Listing and clearing threads, and a user's usage, need to know the user. "
+            "Set AGUI_API_KEYS (identify in create_app).",
             status=403,
             code="IDENTITY_REQUIRED",
         )
@@ -149,6 +179,7 @@ def _described(thread: ThreadInfo) -> dict[str, Any]:
         "agentId": thread.agent_id,
         "name": thread.name,
         "archived": thread.archived,
+        "metadata": thread.metadata,
         "createdAt": _iso(thread.created_at),
         "updatedAt": _iso(thread.updated_at),
     }

@@ -18,8 +18,13 @@ Value = TypeVar("Value")
 class Run(Protocol):
     recorder: Recorder
     home: Home
-    usage: list[TokenUsage]
     result: Any
+
+    @property
+    def usage(self) -> list[TokenUsage]: ...
+
+    async def owner_usage(self, *, since: float) -> list[TokenUsage]:
+        """What the run's user has used since that Unix time's hour, this run included."""
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]: ...
