@@ -19,6 +19,19 @@ async def change_one_key(turn: Turn, call_next) -> None:
     await call_next(turn)
 
 
+async def reverse_rows(turn: Turn, call_next) -> None:
+    await turn.update_state(lambda state: {"rows": state["rows"][::-1]})
+    await call_next(turn)
+
+
+async def fan_out(turn: Turn) -> None:
+    if turn.depth or turn.messages[-1].role == "tool":
+        return await turn.say("Done.")
+    for _ in range(turn.forwarded_props["children"]):
+        await turn.call("delegate", {"task": "Look."})
+    return None
+
+
 async def look_up(task: str) -> str:
     """Measure a task."""
     return f"{len(task)} characters"
@@ -32,5 +45,7 @@ AGENTS = {
     "layered": Agent(chat, middleware=[pass_through] * 10),
     "stateful": Agent(chat, middleware=[change_one_key]),
     "equipped": Agent(chat, tools=[look_up, Agent(chat).as_tool("delegate", "Do a task.")]),
+    "reversing": Agent(chat, middleware=[reverse_rows]),
+    "fanning": Agent(fan_out, tools=[Agent(fan_out).as_tool("delegate", "Do a task.")]),
     "remote": RemoteAgent(f"{MODEL_URL}/run"),
 }
