@@ -16,6 +16,7 @@ from ..journal.joining import Beginning, Joining
 from ..journal.records import RunStart
 from ..limits import Limits
 from ..loops import Home
+from ..loops.rest import rest_if_heavy
 from ..protocol import make_patch
 from ..protocol.json import copy_json
 from ..stores import ThreadKey
@@ -114,7 +115,7 @@ class Supervisor:
         self, claim: Claim, request: RunRequest, digest: str, *, queued: bool = False
     ) -> Beginning:
         """How the request joins the claimed thread. Raises `RunError` if it is refused."""
-        sent, journal = request.input, claim.journal
+        sent, journal, began = request.input, claim.journal, time.thread_time()
         joining = Joining(journal, sent, request.history, queued=queued)
         past = await self.journals.past(claim.key, joining.fork, joining.sightings)
         if not queued:
@@ -132,6 +133,7 @@ class Supervisor:
         beginning = joining.begin(past, start, time.time())
         if start.continuable:
             beginning.opening.offer = make_patch(journal.offer, _offer_of(request))
+        await rest_if_heavy(began)
         return beginning
 
     async def launch(

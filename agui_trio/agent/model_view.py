@@ -1,10 +1,12 @@
 """The last layer before the terminal: makes `turn.messages` something that providers accept."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 
 from ag_ui.core import Message, ToolMessage, UserMessage
 
+from ..loops.rest import rest_if_heavy
 from ..protocol import calls_of
 from ..protocol.unanswered import NO_RESULT
 from ..turn import Middleware, Pipeline, Turn
@@ -22,9 +24,10 @@ async def _through(layers: Sequence[Middleware], terminal: Pipeline, turn: Turn)
 
 
 async def _show_conversation(turn: Turn, call_next: Pipeline) -> None:
-    messages = turn.messages
+    messages, began = turn.messages, time.thread_time()
     turn.messages = with_page_context(turn, conversation(messages))
     try:
+        await rest_if_heavy(began)
         await call_next(turn)
     finally:
         turn.messages = messages  # an outer layer may call again

@@ -120,8 +120,13 @@ class Branch:
                 for view in self.views(change.only):
                     added = (view.message(m) if isinstance(m, str) else m for m in change.add)
                     view.splice(change.drop, [message for message in added if message is not None])
-                for call_id in [call for call in self.work.calls if not self.awaits_result(call)]:
-                    del self.work.calls[call_id]
+                if self.work.calls and (
+                    change.drop or _has_result(change)
+                ):  # a snapshot may withdraw or answer calls
+                    calls = self.work.calls
+                    self.work.calls = {
+                        call: calls[call] for call in calls if self.awaits_result(call)
+                    }
             case StatePatch():
                 state = apply_patch(self.shown.state, change.patch)
                 for view in self.views():
@@ -197,6 +202,10 @@ class Branch:
             changes += [Kept(kind, key, gone=True) for key in old if key not in new]
             changes += [Kept(kind, k, v) for k, v in new.items() if make_patch(old.get(k, [v]), v)]
         return [*changes, Pending(target.history.interrupts, target.work.calls, target.paused_by)]
+
+
+def _has_result(splice: Splice) -> bool:
+    return any(not isinstance(added, str) and added.role == "tool" for added in splice.add)
 
 
 def splice_to(view: Transcript, messages: Sequence[Message], only: View | None = None) -> Splice:

@@ -1,5 +1,6 @@
 """Reading JSON that cannot be trusted, and saying what is wrong with it."""
 
+import gc
 import json
 import re
 from decimal import Decimal
@@ -78,17 +79,11 @@ def _mended(text: bytes) -> bytes:
 
 
 def check_nesting(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
+    level = [value]
     for _ in range(MAX_NESTING):
-        if not level:
+        if not (level := gc.get_referents(*level)):  # what those containers hold, found in C
             return
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    if level:
+    if any(type(item) in (dict, list) for item in level):
         raise ValueError(f"nested more than {MAX_NESTING} levels deep")
 
 

@@ -1,6 +1,7 @@
 """The reducer: events in, messages and state out, as the official client computes them."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from operator import indexOf
@@ -45,6 +46,7 @@ class Transcript:
         self._current: set[str] = set()
         self._callers: dict[str, str] = {}
         self._results: dict[str, str] = {}
+        self._owned: dict[str, list[str]] | None = None  # each subagent's order, made on demand
         self._latest_results: dict[str, str] = {}  # by caller, until messages are moved
         # Deltas are joined only when somebody reads, which keeps a long stream linear.
         self._deltas: dict[tuple[T, str], list[str]] = {}
@@ -56,6 +58,16 @@ class Transcript:
     def messages(self) -> list[Message]:
         self._join_deltas()
         return list(map(self._known.__getitem__, self._order))
+
+    def messages_of(self, subagent_run_id: str | None) -> list[Message]:
+        """One agent's messages. A subagent's cost no more however many others there are."""
+        if subagent_run_id is None:
+            return [message for message in self.messages if message.subagent_run_id is None]
+        if self._owned is None:
+            self._owned = defaultdict(list)
+            for message in self.messages:
+                self._owned[message.subagent_run_id or ""].append(message.id)
+        return list(map(self.known.__getitem__, self._owned[subagent_run_id]))
 
     @property
     def count(self) -> int:
@@ -107,7 +119,7 @@ class Transcript:
         twin._order, twin._current = self._order.copy(), self._current.copy()
         twin._known, twin._restarted = self._known.copy(), self._restarted.copy()
         twin._callers, twin._results = self._callers.copy(), self._results.copy()
-        twin._deltas, twin._latest_results = {}, {}
+        twin._deltas, twin._latest_results, twin._owned = {}, {}, None
         return twin
 
     def forget_superseded(self) -> None:
@@ -127,7 +139,7 @@ class Transcript:
         if gone := self._current.intersection([*drop, *(message.id for message in add)]):
             self._order = [kept for kept in self._order if kept not in gone]
             self._current -= gone
-            self._latest_results = {}
+            self._latest_results, self._owned = {}, None
         for message in add:
             self._put(message)
 
@@ -200,15 +212,30 @@ class Transcript:
         message_id = message.id
         if message_id in self._current:
             self._join_deltas()  # those so far belong to what it replaces
+            if self._known[message_id].subagent_run_id != message.subagent_run_id:
+                self._owned = None
         else:
             self._current.add(message_id)
-            self._order.insert(len(self._order) if index is None else index, message_id)
+            if index is None:
+                self._order.append(message_id)
+            else:
+                self._order.insert(index, message_id)
+            if self._owned is not None and (owner := message.subagent_run_id):
+                self._note_owned(self._owned[owner], message_id, index)
         self._known[message_id] = message
         if message.role == "tool":
             self._results[message.tool_call_id] = message_id
         elif message.role == "assistant":
             for call in message.tool_calls or ():
                 self._callers[call.id] = message_id
+
+    def _note_owned(self, owned: list[str], message_id: str, index: int | None) -> None:
+        """A result that was put in the middle may come before some of its owner's last messages."""
+        later = set() if index is None else set(self._order[index + 1 :])
+        place = len(owned)
+        while place and owned[place - 1] in later:
+            place -= 1
+        owned.insert(place, message_id)
 
     def _change(self, message_id: str, **fields: Any) -> None:
         if message_id in self:
@@ -272,6 +299,7 @@ class Transcript:
         earlier = self._known[result.id] if result.id in self else None
         if isinstance(earlier, ToolMessage) and earlier.tool_call_id == result.tool_call_id:
             self._change(result.id, content=result.content, subagent_run_id=result.subagent_run_id)
+            self._owned = None
         else:
             self.add_result(result)
 

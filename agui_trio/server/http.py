@@ -1,5 +1,6 @@
 """HTTP in and out: requests become calls, and answers become JSON or server-sent events."""
 
+import time
 from collections.abc import Callable
 from io import BytesIO
 from types import TracebackType
@@ -12,6 +13,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.formparser import FormDataParser
 
 from ..errors import RequestError
+from ..loops.rest import rest_if_heavy
 from ..protocol.json import parse_request
 from .attachments import Links
 from .gate import BODY_TOO_LARGE
@@ -96,7 +98,10 @@ async def _json_body(service: Service, request: Request) -> Any:
     if not declared and data != b"":
         message = "Content-Type must be application/json."
         raise RequestError(message, status=415, code="UNSUPPORTED_MEDIA_TYPE")
-    return parse_request(data, "body", service.runtime.limits) if data else None
+    began = time.thread_time()
+    body = parse_request(data, "body", service.runtime.limits) if data else None
+    await rest_if_heavy(began)
+    return body
 
 
 class _EventStream(ResponseBody):

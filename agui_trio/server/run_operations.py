@@ -1,5 +1,6 @@
 """The operations on agents: info, run, suggest, connect, stop."""
 
+import time
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from ..actors import RunRequest, Subscription
 from ..actors.handle import ActorHandle
 from ..agent.tool_choice import forced_tool_name
 from ..errors import RunError
+from ..loops.rest import rest_if_heavy
 from ..protocol import encode, parse_run_input
 from ..protocol.json import validated
 from ..turn.contract import profile_of
@@ -69,7 +71,9 @@ async def run(call: Inquiry, *, ephemeral: bool = False, bare: bool = False) -> 
     if call.last_event_id is not None:  # a client that retries a request must not run it twice
         return await connect(call)
     agent_id = call.runtime.resolve_agent(call.params.get("agentId"))
+    began = time.thread_time()
     sent = parse_run_input(call.body, call.runtime.limits)
+    await rest_if_heavy(began)
     # In single-URL mode CopilotKit asks for suggestions in an ordinary run.
     ephemeral = ephemeral or forced_tool_name(sent.forwarded_props) == "copilotkitSuggest"
     request = RunRequest(

@@ -53,7 +53,7 @@ class TurnView:
     def history(self) -> list[Message]:
         """This agent's messages in the thread, up to now. No client can add to a subagent's."""
         owner, from_client = self.subagent_run_id, self._recorder.journal.tree.from_client
-        own = [m for m in self._recorder.branch.history.messages if m.subagent_run_id == owner]
+        own = self._recorder.branch.history.messages_of(owner)
         own = [message for message in own if message.id not in from_client] if owner else own
         return self._recorder.attachments.restored(own)
 
