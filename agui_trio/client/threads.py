@@ -183,9 +183,17 @@ class Threads:
         query = _query(since=since and since.astimezone().isoformat())
         return _read(_Usage, await self._request("GET", path + query)).usage
 
-    async def set_metadata(self, thread_id: str, metadata: Mapping[str, Any]) -> None:
-        """Replace all of it."""
-        await self._fetch("PATCH", f"/{segment(thread_id)}", {"metadata": metadata})
+    async def update(
+        self,
+        thread_id: str,
+        *,
+        name: str | None = None,
+        archived: bool | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> ThreadSummary:
+        """Replace what is given."""
+        changes = {"name": name, "archived": archived, "metadata": metadata}
+        return _read(ThreadSummary, await self._fetch("PATCH", f"/{segment(thread_id)}", changes))
 
     async def rename(self, thread_id: str, name: str) -> None:
         await self._fetch("PATCH", f"/{segment(thread_id)}", {"name": name})

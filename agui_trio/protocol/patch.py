@@ -13,6 +13,8 @@ import jsonpatch
 import jsonpointer
 import orjson
 
+from ..limits import MAX_STATE_BYTES
+
 Operation = dict[str, Any]
 
 _Change = tuple[str | int, Any, Any]
@@ -159,9 +161,17 @@ class _Remaining:
 def apply_patch(document: Any, operations: Iterable[Operation]) -> Any:
     """The patched document, which shares its untouched parts with the old one."""
     copies: dict[int, Any] = {}
+    room = MAX_STATE_BYTES  # each copy can double the document, so a few could fill the memory
     for operation in operations:
         try:
-            document = _applied(document, operation, copies)
+            if operation["op"] == "copy":
+                value = orjson.dumps(jsonpointer.resolve_pointer(document, operation["from"]))
+                if (room := room - len(value)) < 0:
+                    raise ValueError("it copies too much")
+                addition = {"op": "add", "path": operation["path"], "value": orjson.loads(value)}
+                document = _applied(document, addition, copies)
+            else:
+                document = _applied(document, operation, copies)
         except (
             jsonpatch.JsonPatchException,
             jsonpointer.JsonPointerException,

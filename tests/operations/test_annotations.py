@@ -44,8 +44,8 @@ async def test_threads_are_found_by_name_and_metadata(scheme):
     async with clients(scheme) as (ann, bob):
         for thread_id, name in [("a/b", "Große Straße"), ("two", "100% & more"), ("three", "More")]:
             await ann.thread(thread_id).send(name)
-        await ann.threads.set_metadata("a/b", {"project": "x&y", "pinned": True})
-        await ann.threads.set_metadata("two", {"project": "x&y", "pinned": 1})
+        await ann.threads.update("a/b", metadata={"project": "x&y", "pinned": True})
+        await ann.threads.update("two", metadata={"project": "x&y", "pinned": 1})
         await ann.threads.rename("a/b", "Große Straße 1")
 
         async def found(**filters):
@@ -59,7 +59,7 @@ async def test_threads_are_found_by_name_and_metadata(scheme):
         assert (await ann.threads.info("a/b")).metadata == {"project": "x&y", "pinned": True}
         assert await bob.threads.list(metadata={"project": "x&y"}) == []
         assert (await refusal(bob.threads.info("a/b"))).status == 404
-        await ann.threads.set_metadata("a/b", {})
+        await ann.threads.update("a/b", metadata={})
         assert await found(metadata={"project": "x&y"}) == ["two"]
 
 
@@ -132,3 +132,13 @@ async def test_bad_fields_are_refused_by_name_and_change_nothing():
         kept = (await http.patch("/threads/t", json={"agentId": "other", "archived": False})).json()
         assert (kept["name"], kept["metadata"], kept["agentId"]) == ("Hi", {}, "default")
         assert (await http.get("/threads/t/ratings")).json() == {"ratings": []}
+
+
+async def test_a_state_edit_that_keeps_doubling_the_state_is_refused():
+    async with open_runtime(echo) as runtime:
+        threads = runtime.threads()
+        await threads.edit_state("t", [{"op": "add", "path": "/a", "value": "x" * 1000}])
+        doubling = [{"op": "copy", "from": "", "path": f"/{number}"} for number in range(60)]
+        assert (await refusal(threads.edit_state("t", doubling))).code == "DOES_NOT_APPLY"
+        await threads.edit_state("t", doubling[:1])
+        assert await threads.state("t") == {"a": "x" * 1000, "0": {"a": "x" * 1000}}
