@@ -170,6 +170,7 @@ async def test_only_the_runtimes_runs_and_connects_are_repeated():
         ("/api/agent/default/suggest", INPUT),
         ("/api/agent/default/run", SUGGESTION),
         ("/api", {"method": "agent/run", "body": SUGGESTION}),
+        ("/api/agent/default/run", INPUT | {"forwardedProps": {"__proxiedMCPRequest": {}}}),
         ("/api", {"method": "agent/stop", "body": {"runId": "r"}}),
         ("/api/agent/default/stop/run", INPUT),
         ("/api2/agent/default/run", INPUT),
@@ -192,6 +193,20 @@ async def test_only_the_runtimes_runs_and_connects_are_repeated():
     )
     assert statuses == [200] * len(repeated) + [503] * len(left_alone)  # 200 carries the RUN_ERROR
     assert elsewhere == 503
+
+
+async def test_the_caller_hears_when_an_outage_begins_and_ends():
+    heard = await with_flaky_server(
+        """
+        const heard = [];
+        const telling = rejoiningFetch(`${url}/api`, { onOutage: (isOut) => heard.push(isOut) });
+        await (await telling(`${url}/api`, { method: "POST", body })).text();
+        return heard;
+        """,
+        [[OPENING], [503], [REST]],
+        body=json.dumps(INPUT),
+    )
+    assert heard == [False, True, True, False]
 
 
 async def test_a_refusal_reaches_the_caller_as_it_is():

@@ -11,9 +11,9 @@ const PASSING_STATUSES = [502, 503, 504];
 
 /**
  * `stallMs` is the silence after which a connection counts as lost: the server speaks every 15 s.
- * `patienceMs` is how long to keep trying.
+ * `patienceMs` is how long to keep trying. `onOutage` gets true when a try fails, and false when one is answered.
  */
-export function rejoiningFetch(runtimeUrl, { stallMs = 35_000, patienceMs = 120_000 } = {}) {
+export function rejoiningFetch(runtimeUrl, { stallMs = 35_000, patienceMs = 120_000, onOutage = () => {} } = {}) {
   const plainFetch = globalThis.fetch;
   return async (input, init) => {
     const path = pathWithin(runtimeUrl, input.url ?? input);
@@ -21,7 +21,7 @@ export function rejoiningFetch(runtimeUrl, { stallMs = 35_000, patienceMs = 120_
     const request = new Request(input, init);
     const operation = await operationOf(path, request);
     if (!["run", "connect"].includes(operation)) return plainFetch(request);
-    return new Rejoiner(plainFetch, request, operation, stallMs, patienceMs).respond();
+    return new Rejoiner(plainFetch, request, operation, { stallMs, patienceMs, onOutage }).respond();
   };
 }
 
@@ -33,11 +33,13 @@ function pathWithin(runtimeUrl, url) {
   return isWithin ? address.pathname.slice(prefix.length) : null;
 }
 
-// The root takes an envelope or a bare run. A suggestion is not stored, so it cannot be rejoined.
+// The root takes an envelope or a bare run. A suggestion and a widget's request are not stored, so a
+// second one would run again.
 async function operationOf(path, request) {
   const sent = await request.clone().json().catch(() => null);
   const input = sent?.messages ? sent : sent?.body;
-  if (!input?.threadId || input.forwardedProps?.toolChoice?.function?.name === "copilotkitSuggest") return null;
+  const { toolChoice, __proxiedMCPRequest } = input?.forwardedProps ?? {};
+  if (!input?.threadId || toolChoice?.function?.name === "copilotkitSuggest" || __proxiedMCPRequest) return null;
   return input === sent ? path.split("/").pop() || "run" : sent.method?.replace("agent/", "");
 }
 
@@ -48,8 +50,8 @@ class Rejoiner {
   #connection;
   #outage = null;
 
-  constructor(send, request, operation, stallMs, patienceMs) {
-    Object.assign(this, { send: (...args) => send(...args), request, operation, stallMs, patienceMs });
+  constructor(send, request, operation, options) {
+    Object.assign(this, { send: (...args) => send(...args), request, operation, ...options });
     const leave = () => this.#left.abort(request.signal.reason);
     this.#left.signal.onabort = () => this.#connection?.abort();
     request.signal.aborted ? leave() : request.signal.addEventListener("abort", leave);
@@ -116,7 +118,10 @@ class Rejoiner {
       if (this.#transcript.lastId) headers.set("Last-Event-ID", this.#transcript.lastId);
       const options = { headers, signal: this.#connection.signal };
       const response = await this.#unlessStalled(this.send(this.request.clone(), options));
-      if (response && !PASSING_STATUSES.includes(response.status)) return response;
+      if (response && !PASSING_STATUSES.includes(response.status)) {
+        this.onOutage(false);
+        return response;
+      }
     } while (await this.#pause());
     return null;
   }
@@ -125,6 +130,7 @@ class Rejoiner {
   async #pause() {
     this.#connection.abort();
     this.#left.signal.throwIfAborted();
+    this.onOutage(true);
     this.#outage ??= { since: Date.now(), pauses: 0 };
     if (Date.now() - this.#outage.since >= this.patienceMs) return false;
     const longest = Math.min(FIRST_PAUSE_MS * 2 ** this.#outage.pauses++, LONGEST_PAUSE_MS);
