@@ -1,5 +1,6 @@
 """Serving the example, and using it and the playground as a person would."""
 
+import base64
 import json
 import re
 import sys
@@ -12,6 +13,10 @@ from tests.support.needs import ROOT
 from tests.support.processes import Server, free_port
 
 PATIENCE_MS = 45_000
+PHONE = {"width": 390, "height": 780}
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 @contextmanager
@@ -113,3 +118,13 @@ class Playground:
     @property
     def state(self):
         return json.loads(self.page.locator("#state").text_content())
+
+
+def thread_of(page):
+    """The id in either page's address."""
+    return re.search(r"thread=([\w-]+)", page.url)[1]
+
+
+def expect_failed_requests(console):
+    """The browser itself logs each request that fails."""
+    console[:] = [line for line in console if "Failed to load resource" not in line]
