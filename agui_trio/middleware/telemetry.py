@@ -1,6 +1,7 @@
 """OpenTelemetry spans and metrics, under the GenAI semantic conventions."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from ..agent.subagent import SubAgent
 from ..errors import AguiError, ConfigurationError, sole_exception
 from ..protocol import calls_of, text_of
 from ..protocol.json import to_json
+from ..protocol.tokens import ESTIMATED
 from ..tools import Invocation, ToolHandler
 from ..turn import Paused, Pipeline, Turn
 
@@ -18,18 +20,29 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import Span, TracerProvider
 
-# The histogram buckets that the conventions advise.
+# The histogram buckets that the conventions advise for model calls.
 _SECONDS_BUCKETS = [0.01 * 2**power for power in range(14)]
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 
-_USAGE_ATTRIBUTES = {
-    "input_tokens": "gen_ai.usage.input_tokens",
-    "output_tokens": "gen_ai.usage.output_tokens",
-    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
-    "cached_input_tokens": "gen_ai.usage.cache_read.input_tokens",
-    "cache_write_input_tokens": "gen_ai.usage.cache_creation.input_tokens",
+_DURATIONS = {
+    "chat": "gen_ai.client.inference.duration",
+    "execute_tool": "gen_ai.execute_tool.duration",
+    "invoke_agent": "gen_ai.invoke_agent.duration",
 }
-_PROVIDER_NAMES = {"google": "gcp.gemini"}
+_COUNTS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "reasoning_tokens": "reasoning.output_tokens",
+    "cached_input_tokens": "cache_read.input_tokens",
+    "cache_write_input_tokens": "cache_write.input_tokens",
+}
+"""How the names of attributes and of counters end, by the field of `TokenUsage`."""
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+}
 
 Labels = dict[str, str]
 """Attributes with few values, which go on metrics as well as on the span."""
@@ -59,18 +72,24 @@ class Telemetry:
         self._trace = trace
         self._tracer = trace.get_tracer("agui_trio", tracer_provider=tracer_provider)
         meter = metrics.get_meter("agui_trio", meter_provider=meter_provider)
-        self._durations = meter.create_histogram(
-            "gen_ai.client.operation.duration",
-            "s",
-            "GenAI operation duration.",
-            explicit_bucket_boundaries_advisory=_SECONDS_BUCKETS,
-        )
-        self._tokens = meter.create_histogram(
-            "gen_ai.client.token.usage",
-            "{token}",
-            "Number of input and output tokens used.",
-            explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
-        )
+        self._durations = {
+            operation: meter.create_histogram(
+                name, "s", explicit_bucket_boundaries_advisory=_SECONDS_BUCKETS
+            )
+            for operation, name in _DURATIONS.items()
+        }
+        self._counters = {
+            field: meter.create_counter(f"gen_ai.client.inference.usage.{name}", "{token}")
+            for field, name in _COUNTS.items()
+        }
+        self._sizes = {
+            field: meter.create_histogram(
+                f"gen_ai.client.inference.operation.{field}",
+                "{token}",
+                explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
+            )
+            for field in ("input_tokens", "output_tokens")
+        }
 
     async def __call__(self, turn: Turn, call_next: Pipeline) -> None:
         owners = (getattr(layer, "__self__", None) for layer in turn.model_middleware)
@@ -151,17 +170,23 @@ class Telemetry:
                 raise
             finally:
                 span.set_attributes(labels | {"agui.run.id": turn.run_id})
-                self._durations.record(time.perf_counter() - started, labels)
+                self._durations[operation].record(time.perf_counter() - started, labels)
 
     def _report_usage(self, usage: Sequence[TokenUsage], labels: Labels, span: "Span") -> None:
+        totals = Counter[str]()
         for entry in usage:
             labels |= _model_labels(entry)
-            for kind, count in (("input", entry.input_tokens), ("output", entry.output_tokens)):
-                if count is not None:
-                    self._tokens.record(count, labels | {"gen_ai.token.type": kind})
-        for field, attribute in _USAGE_ATTRIBUTES.items():
-            if counts := [count for entry in usage if (count := getattr(entry, field)) is not None]:
-                span.set_attribute(attribute, sum(counts))
+            if (entry.provider or "").endswith(ESTIMATED):
+                span.set_attribute("agui.usage.estimated", True)
+            for field, counter in self._counters.items():
+                if (count := getattr(entry, field)) is not None:
+                    totals[field] += count
+                if count:
+                    counter.add(count, labels | {"gen_ai.token.modality": "unknown"})
+        for field, total in totals.items():
+            span.set_attribute(f"gen_ai.usage.{_COUNTS[field]}", total)
+            if field in self._sizes:
+                self._sizes[field].record(total, labels)
 
 
 def _span_name(labels: Labels) -> str:
@@ -171,6 +196,7 @@ def _span_name(labels: Labels) -> str:
 
 def _model_labels(source: Pipeline | TokenUsage | None) -> Labels:
     provider, model = getattr(source, "provider", None), getattr(source, "model", None)
+    provider = provider.removesuffix(ESTIMATED) if isinstance(provider, str) else None
     labels = {
         "gen_ai.provider.name": _PROVIDER_NAMES.get(provider or "", provider),
         "gen_ai.request.model": model,

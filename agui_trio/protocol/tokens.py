@@ -11,6 +11,9 @@ from .snapshots import calls_of
 
 BYTES_PER_TOKEN = 4
 
+ESTIMATED = " (estimated)"
+"""Follows the provider's name. Only a label survives the adding up of a run's usage."""
+
 _MESSAGE_TOKENS = 4
 _ATTACHMENT_TOKENS = 1500
 

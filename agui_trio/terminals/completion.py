@@ -9,6 +9,7 @@ from ag_ui.core import TokenUsage
 
 from ..protocol import new_id
 from ..protocol.json import to_json
+from ..protocol.tokens import ESTIMATED
 from ..turn import CallWriter, ToolSpec, Turn
 from .dialects import Dialect
 from .failures import ModelError, bad_response, cut_off, empty, refusal
@@ -24,7 +25,7 @@ from .provider_tools import (
 from .request import Json
 from .signatures import KEPT, seal
 from .tool_specs import name_for_model
-from .usage import ESTIMATED, balanced, estimated
+from .usage import balanced, estimated
 
 CUT_MARK = "[Cut off at the model's token limit.]"
 

@@ -6,9 +6,6 @@ from typing import Any
 from ..protocol.tokens import BYTES_PER_TOKEN, message_tokens, preamble_tokens
 from ..turn import Turn
 
-ESTIMATED = " (estimated)"
-"""Follows the provider's name. Only a label survives the adding up of a run's usage."""
-
 _MOST_TOKENS = 2**40  # a count beyond this is a server's slip, and sums must stay valid in JSON
 
 

@@ -13,7 +13,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
-from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
 
 from agui_trio import Agent, RunError, Tool, open_runtime
 from agui_trio.middleware import Compaction, Fallback, Telemetry
@@ -89,13 +88,41 @@ async def test_spans_and_metrics_follow_the_conventions_and_hold_no_content(otel
     }
     assert otel.spans("execute_tool")[0].attributes["gen_ai.tool.call.id"] == "c1"
     assert "secret" not in "".join(span.to_json() for span in otel.spans())
-    tokens = otel.points(gen_ai_metrics.GEN_AI_CLIENT_TOKEN_USAGE)
-    assert {p.attributes["gen_ai.token.type"]: p.sum for p in tokens} == {"input": 30, "output": 8}
-    durations = otel.points(gen_ai_metrics.GEN_AI_CLIENT_OPERATION_DURATION)
-    counts = {point.attributes["gen_ai.operation.name"]: point.count for point in durations}
-    assert counts == {"invoke_agent": 1, "chat": 2, "execute_tool": 1}
-    assert not any("t1" in point.attributes.values() for point in [*tokens, *durations])
+    points = []
+    for name, field, value in [
+        ("client.inference.usage.input_tokens", "value", 30),
+        ("client.inference.usage.output_tokens", "value", 8),
+        ("client.inference.operation.input_tokens", "max", 20),
+        ("client.inference.operation.output_tokens", "min", 3),
+        ("client.inference.duration", "count", 2),
+        ("execute_tool.duration", "count", 1),
+        ("invoke_agent.duration", "count", 1),
+    ]:
+        points += otel.points(f"gen_ai.{name}")
+        assert getattr(points[-1], field) == value
+    assert points[0].attributes["gen_ai.token.modality"] == "unknown"
+    assert not any("t1" in point.attributes.values() for point in points)
     assert reply.usage[0].input_tokens == 30
+
+
+@pytest.mark.parametrize(
+    ("provider", "known"),
+    [
+        ("azure", "AZURE_AI_OPENAI"),
+        ("bedrock (estimated)", "AWS_BEDROCK"),
+        ("vertex", "GCP_VERTEX_AI"),
+        ("google (estimated)", "GCP_GEMINI"),
+    ],
+)
+async def test_a_provider_has_its_conventional_name_in_an_estimate_too(otel, provider, known):
+    async def terminal(turn):
+        turn.usage.append(TokenUsage(provider=provider, cache_write_input_tokens=4))
+
+    await Agent(terminal, middleware=[otel.layer()]).run("Hi")
+    chat = otel.spans("chat")[0].attributes
+    assert chat["gen_ai.provider.name"] == gen_ai_attributes.GenAiProviderNameValues[known].value
+    assert chat["gen_ai.usage.cache_write.input_tokens"] == 4
+    assert chat.get("agui.usage.estimated", False) == ("estimated" in provider)
 
 
 async def test_content_is_captured_on_request_under_the_conventions_names(otel):
