@@ -57,6 +57,7 @@ class Settings(BaseModel):
     prefix: str = ""
     when_busy: Literal["queue", "steer", "refuse"] = "queue"
     playground: bool | None = None
+    metrics: bool = False
     limits: Limits = DEFAULT_LIMITS
 
     @property

@@ -12,7 +12,7 @@ import typer
 
 from ..errors import ConfigurationError, unwrapped
 from ..process import log_to_stderr, tune_for_serving
-from .workers import STOP_SIGNALS, Parent, Workers
+from .workers import STOP_SIGNALS, Parent, Workers, sharing_metrics
 
 if TYPE_CHECKING:
     from hypercorn.config import Config
@@ -31,7 +31,9 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     model: Annotated[str | None, typer.Option(help="PROVIDER:NAME, as in AGUI_MODEL.")] = None,
-    store: Annotated[str | None, typer.Option(help="memory, sqlite:PATH or redis://...")] = None,
+    store: Annotated[
+        str | None, typer.Option(help="memory, sqlite:PATH, postgresql://... or redis://...")
+    ] = None,
     workers: Annotated[
         int | None,
         typer.Option(min=1, help="Serve in this many processes, replacing any that die."),
@@ -67,7 +69,7 @@ def serve(
         keyfile=keyfile,
     )
     if (workers or reload) and not parent:
-        with _naming_the_address(address):
+        with _naming_the_address(address), sharing_metrics():
             sockets = config.create_sockets()
             (listener,) = sockets.secure_sockets or sockets.insecure_sockets
             listener.listen(config.backlog)  # connections wait here while a worker is replaced
@@ -81,7 +83,9 @@ def serve(
     given = {"agent": agent or (model and ""), "model": model, "store": store}
     settings = Settings.load({name: value for name, value in given.items() if value is not None})
     if settings.store == "memory" and (workers or 1) > 1:
-        raise ConfigurationError("Workers cannot share the memory store. Use SQLite or Redis.")
+        raise ConfigurationError(
+            "Workers cannot share the memory store. Choose another with --store."
+        )
     config.websocket_max_message_size = settings.limits.body_bytes
     app = build_app(settings)
     tune_for_serving()

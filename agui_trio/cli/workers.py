@@ -5,22 +5,25 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import trio
 import typer
 
 from ..errors import ConfigurationError
+from ..settings import read_variables
 
 logger = logging.getLogger("agui_trio")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _DESCRIPTORS = "_AGUI_TRIO_WORKER"
+_METRICS = "PROMETHEUS_MULTIPROC_DIR"
 _SHORTEST_PAUSE_SECONDS = 1.0  # between two starts in one place
 _LONGEST_PAUSE_SECONDS = 30.0
 _EXIT_SECONDS = 10.0  # after the graceful time, to store what is left and exit
@@ -44,6 +47,18 @@ class Parent:
         with suppress(OSError):
             await self.link.send(b".")
             await self.link.recv(1)  # the parent sends nothing, so this returns when it has died
+
+
+@contextmanager
+def sharing_metrics() -> Iterator[None]:
+    """A scrape reaches any one worker, so each must be able to read the numbers of all."""
+    with ExitStack() as stack:
+        with suppress(ConfigurationError):  # the first worker says what is wrong
+            if "AGUI_METRICS" in (variables := read_variables()) and _METRICS not in variables:
+                os.environ[_METRICS] = stack.enter_context(
+                    TemporaryDirectory(prefix="agui-metrics-")
+                )
+        yield
 
 
 class Workers:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import trio
-from quart import Response, request, websocket
+from quart import Response, has_websocket_context, request, websocket
 from quart_cors import cors
 from quart_trio import QuartTrio
 
@@ -17,6 +17,7 @@ from ..errors import ConfigurationError, RequestError, unwrapped
 from ..limits import Limits
 from ..settings import Settings
 from ..stores import Store
+from ..turn import Identity
 from ..turn.contract import require_async
 from .access import Access, ApiKeys, Identify
 from .attachments import add_attachments
@@ -24,6 +25,8 @@ from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
 from .hypercorn import Connection, guard_connections
+from .jobs import Job, with_jobs
+from .metrics import Metrics
 from .operation import Operation, Service, Transcriber
 from .playground import add_playground
 from .rejoin import add_rejoin_script
@@ -48,7 +51,8 @@ class App(QuartTrio):
         self.config["MAX_CONTENT_LENGTH"] = None  # the gate counts, before anything is buffered
         self.url_map.merge_slashes = False
         self.url_map.converters.update(CONVERTERS)
-        self._open_runtime = open_runtime
+        self._jobs: list[Job] = []
+        self._open_runtime = partial(with_jobs, open_runtime, self._jobs)
         self._access = access
         self._transcriber = transcriber
         self.public_url: str | None = None
@@ -64,7 +68,6 @@ class App(QuartTrio):
         self.add_websocket("/", "websocket", self._websocket)
         self.add_url_rule("/health", "health", self._health)
         self.register_error_handler(Exception, error_response)
-        self.before_serving(self._start)
         self.after_serving(self._stop)
 
     @property
@@ -103,6 +106,26 @@ class App(QuartTrio):
 
         self.add_url_rule(rule, f"{method} {rule}", view, methods=[method])
 
+    @property
+    def runtime(self) -> Runtime:
+        """For your own routes. Raises `RequestError` while the app is not running."""
+        return self.service.runtime
+
+    async def identify(self, asking: Any = None) -> Identity | None:
+        """Check a request, by default the current one, as the app's own routes do.
+
+        Raises `RequestError` if it is refused. An open server's callers have no identity.
+        """
+        if asking is None:
+            asking = websocket if has_websocket_context() else request
+        return (await self._access.admit(asking)).identity
+
+    def job(self, function: Job) -> Job:
+        """A decorator. Each process runs the function with the runtime, until that closes."""
+        require_async("job", function)
+        self._jobs.append(function)
+        return function
+
     async def _websocket(self) -> None:
         await serve_websocket(self.service, websocket._get_current_object())  # type: ignore[attr-defined]
 
@@ -124,7 +147,8 @@ class App(QuartTrio):
         await trio.sleep_until(deadline)
         self._gate.drop_readers_stalled_for(0)
 
-    async def _start(self) -> None:
+    async def startup(self) -> None:
+        await super().startup()  # first, since a continued run may need what the hooks open
         self._serving, self._stopped = trio.CancelScope(), trio.Event()
         await self.nursery.start(self._serve)
 
@@ -155,6 +179,7 @@ def create_app(
     cors_origins: Collection[str] | None = None,
     public_url: str | None = None,
     prefix: str | None = None,
+    metrics: bool | None = None,
     playground: bool | None = None,
     transcriber: Transcriber | None = None,
 ) -> App:
@@ -208,6 +233,8 @@ def create_app(
     app.public_url = public_url or settings.public_url
     add_attachments(app, lambda: app.service.runtime)
     add_rejoin_script(app)
+    if settings.metrics if metrics is None else metrics:
+        Metrics().add_to(app)
     if playground:
         add_playground(app)
     if origins:
