@@ -60,7 +60,5 @@ def _described(store: str | Store | None) -> str:
     scheme, _, rest = store.partition(":")
     if scheme.lower() == "sqlite":
         return f"{scheme}:{os.path.abspath(os.path.expanduser(rest))}"
-    if not scheme.lower().startswith("redis"):
-        return scheme
-    host = re.search(r"//(?:[^?]*@)?([\w.:\[\]-]*(/\d+)?)(\?|/?$)", rest)
+    host = re.search(r"//(?:[^?]*@)?([\w.:,\[\]-]*(/[\w-]+)?)(\?|/?$)", rest)
     return f"{scheme}://{host[1]}" if host else scheme

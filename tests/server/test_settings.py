@@ -137,6 +137,9 @@ async def test_start_up_says_where_threads_are_and_who_may_call(configure, caplo
     assert line in message and "s3cret" not in message
 
 
-@pytest.mark.parametrize("address", ["me:s3cret@host:1/2", "host:1/2?password=a@s3cret"])
-def test_that_line_holds_no_password(address):
-    assert summary(f"redis://{address}", None, Settings()).startswith("Store: redis://host:1/2. ")
+@pytest.mark.parametrize("form", ["me:s3cret@{}", "{}?password=a@s3cret"])
+@pytest.mark.parametrize("shown", ["redis://host:1/2", "postgresql://one:1,two/my-shop"])
+def test_that_line_holds_no_password(form, shown):
+    scheme, place = shown.split("://")
+    line = summary(f"{scheme}://{form.format(place)}", None, Settings())
+    assert line.startswith(f"Store: {shown}. ")
