@@ -30,6 +30,8 @@ class Loaded:
     checkpoint_branch: int = 1
     grown: int = 0
     """The bytes of the entries after the checkpoint."""
+    outages: int = 0
+    """The store's, when this was read."""
 
     @property
     def size(self) -> int:
@@ -80,13 +82,16 @@ class Journals:
         async with self._readers.setdefault(key, trio.Lock()):
             loaded = self.cached(key)
             log = await self.store.read(key, loaded.end)
-            if log.end != loaded.end:
+            if log.end != loaded.end or self._is_doubtful(loaded):
                 loaded, log = await self.caught_up(key, loaded, log)
                 self.keep(key, loaded)
         return loaded.journal, replace(log, entries=(), checkpoint=None)
 
     async def caught_up(self, key: ThreadKey, earlier: Loaded, log: Log) -> tuple[Loaded, Log]:
         """A copy of `earlier` with `log`, which was read after it, and all that follows that."""
+        outages = self.store.outages
+        if self._is_doubtful(earlier):
+            earlier, log = Loaded(), await self.store.read(key)
         is_sequel = (log.end.epoch, log.start) == earlier.end
         loaded = earlier.copy() if is_sequel else Loaded()
         if log.checkpoint:
@@ -99,8 +104,12 @@ class Journals:
                     loaded.grown += sum(map(len, log.entries))
             if log.reached != log.end:  # it was deleted meanwhile
                 return await self.caught_up(key, Loaded(), await self.store.read(key))
-        loaded.end = log.end
+        loaded.end, loaded.outages = log.end, outages
         return loaded, log
+
+    def _is_doubtful(self, loaded: Loaded) -> bool:
+        """A failover may have lost the log's end, and other entries may have taken its place."""
+        return loaded.outages != self.store.outages and loaded.end != START
 
     async def from_start(
         self, key: ThreadKey, is_early_enough: Callable[[Journal], bool]

@@ -162,6 +162,14 @@ class Store(ABC):
 
     lease_seconds: float = LEASE_SECONDS
 
+    @property
+    def outages(self) -> int:
+        """How often the backend has come back. It may have lost its latest writes each time.
+
+        The runtime reads a cached thread again when this has changed.
+        """
+        return 0
+
     @abstractmethod
     async def claim(
         self, lease: Lease, *, agent_id: str, name: str | None, after: Cursor = START

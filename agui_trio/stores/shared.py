@@ -85,6 +85,10 @@ class SharedStore(Store):
         self._waiting_room = WaitingRoom()
         self._worker = Worker(backend, self._watchlist, lease_seconds)
 
+    @property
+    def outages(self) -> int:
+        return self._worker.outages
+
     def close(self) -> None:
         self._worker.close()
 

@@ -44,6 +44,7 @@ class Worker:
         self._renew_seconds = lease_seconds / 6
         self._trio = trio.lowlevel.current_trio_token()
         self._arrivals: SimpleQueue[Job | ThreadKey | None] = SimpleQueue()
+        self.outages = 0
         # The rest belongs to the thread.
         self._writes: deque[Job] = deque()
         self._others: deque[Job] = deque()
@@ -183,4 +184,5 @@ class Worker:
     def _note_success(self) -> None:
         if self._down_since is not None:
             self._down_since = None
+            self.outages += 1
             logger.warning("%s is back.", self._backend)

@@ -61,7 +61,9 @@ class PostgresServer:
     Starting takes seconds, so share one and give each test its own `?schema=`.
     """
 
-    def __init__(self):
+    def __init__(self, *, fsync=False, standby_of=None):
+        self._fsync = fsync
+        self._primary = standby_of
         self.port = free_port()
         self.url = _url(self.port)
 
@@ -71,6 +73,9 @@ class PostgresServer:
         (self._folder / "password").write_text(PASSWORD)
         options = ["-U", "agui", "--pwfile", "password", "-A", "scram-sha-256", "-E", "UTF8"]
         command = [initdb, "-D", "data", "--no-sync", "--no-locale", *options]
+        if self._primary:
+            options = ["-d", self._primary.url, "--checkpoint=fast", "--write-recovery-conf"]
+            command = [_program("pg_basebackup"), "-D", "data", "--no-sync", *options]
         subprocess.run(command, user=_USER, cwd=self._folder, check=True, capture_output=True)
         self.start()
         return self
@@ -82,7 +87,7 @@ class PostgresServer:
     def start(self):
         options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         # Without fsync a commit still reaches the kernel, so only a power cut could lose it.
-        command = [_program("postgres"), "-D", "data", *options, "-c", "fsync=off"]
+        command = [_program("postgres"), "-D", "data", *options, "-c", f"fsync={self._fsync}"]
         self.process = _launch(command, self.url, self._folder)
 
     def crash(self):

@@ -1,6 +1,7 @@
 """A PostgreSQL server: reaching it, making the schema, and running statements on it."""
 
 from importlib.resources import files
+from itertools import cycle
 from typing import Any
 from urllib.parse import unquote
 
@@ -58,8 +59,10 @@ class Server:
         self._connection: _Connection | None = None
 
     def __str__(self) -> str:
-        host, port = self._options.get("host", "localhost"), self._options.get("port")
-        return f"PostgreSQL at {host}:{port}" if port else f"PostgreSQL at {host}"
+        hosts = self._options.get("host", "localhost").split(",")
+        ports = cycle(self._options.get("port", "").split(","))
+        places = (f"{host}:{next(ports)}".removesuffix(":") for host in hosts)
+        return f"PostgreSQL at {' or '.join(places)}"
 
     def close(self) -> None:
         if self._connection:
