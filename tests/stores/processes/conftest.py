@@ -11,9 +11,11 @@ from tests.support.processes import Server, free_port, hypercorn
 from tests.support.redis import RedisServer
 
 STORES = ["sqlite", "redis"]
+ALL_STORES = [*STORES, "postgres", "pgbouncer"]
 AGENT = "tests.stores.processes.agent:agent"
 ERRANDS = {"AGUI_AGENT": "tests.stores.processes.errands:agent", "AGUI_LIMITS__LEASE_SECONDS": "1"}
 
+on_every_store = pytest.mark.parametrize("address", ALL_STORES, indirect=True)
 on_one_store = pytest.mark.parametrize("address", ["sqlite"], indirect=True)
 
 
@@ -32,15 +34,19 @@ def _serve(*arguments, cwd, port=None, **env):
         yield server.wait_until_ready()
 
 
-@pytest.fixture(params=STORES)
-def address(request, path, schema):
+def _address(request, path, schema, start_redis):
     fixture = request.getfixturevalue
     return {
         "sqlite": lambda: f"sqlite:{path}",
-        "redis": lambda: fixture("redis").url,
+        "redis": lambda: start_redis().url,
         "postgres": lambda: f"{fixture('postgres').url}?schema={schema}",
         "pgbouncer": lambda: f"{fixture('pooled_url')}?schema={schema}",
     }[request.param]()
+
+
+@pytest.fixture(params=STORES)
+def address(request, path, schema):
+    return _address(request, path, schema, partial(request.getfixturevalue, "redis"))
 
 
 @pytest.fixture
@@ -66,13 +72,12 @@ async def start(address, tmp_path):
         yield start
 
 
-@pytest.fixture(scope="module", params=STORES)
+@pytest.fixture(scope="module", params=ALL_STORES)
 def two_servers(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("servers")
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        address = f"sqlite:{folder / 'threads.sqlite3'}"
-        if request.param == "redis":
-            address = stack.enter_context(RedisServer(folder / "redis")).url
+        start_redis = partial(stack.enter_context, RedisServer(folder / "redis"))
+        address = _address(request, folder / "threads.sqlite3", folder.name, start_redis)
         yield list(pool.map(stack.enter_context, [stock_server(address, folder) for _ in range(2)]))
 
 

@@ -12,14 +12,13 @@ import trio
 
 from agui_trio import Client
 from tests.stores.helpers import eventually
-from tests.stores.processes.conftest import ERRANDS, STORES, on_one_store
+from tests.stores.processes.conftest import ERRANDS, STORES, on_every_store, on_one_store
 from tests.stores.processes.crowd import assert_whole, crowd_behind_nginx, ledger
 
 BLOWS = int(os.environ.get("BLOWS", 1))
-ALL_STORES = [*STORES, "postgres", "pgbouncer"]
 
 
-@pytest.mark.parametrize("address", ALL_STORES, indirect=True)
+@on_every_store
 async def test_every_run_finishes_whole_after_kills(start, tmp_path):
     dice, servers = random.Random(0), await start(2, **ERRANDS)
     async with crowd_behind_nginx(servers, tmp_path) as crowd:
