@@ -38,6 +38,8 @@ class RunRequest:
     """The identity has nothing but its id, and needs no checking, so any process can rebuild it."""
     stops_by_leaving: bool = False
     """Its sender may have no way to stop a run but to close the request."""
+    imports_history: bool = True
+    """Whether it may bring a conversation of which the thread knows nothing."""
 
     @property
     def key(self) -> ThreadKey:

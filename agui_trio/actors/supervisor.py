@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from ..errors import RequestError, shutting_down
+from ..errors import RequestError, RunError, shutting_down
 from ..journal.joining import Beginning, Joining
 from ..journal.records import RunStart
 from ..limits import Limits
@@ -117,6 +117,8 @@ class Supervisor:
         """How the request joins the claimed thread. Raises `RunError` if it is refused."""
         sent, journal, began = request.input, claim.journal, time.thread_time()
         joining = Joining(journal, sent, request.history, queued=queued)
+        if joining.is_import and not (request.imports_history or request.ephemeral):
+            raise RunError("The thread was deleted.", code="THREAD_DELETED")
         past = await self.journals.past(claim.key, joining.fork, joining.sightings)
         if not queued:
             held = (past.branch or journal.branch).history.count

@@ -11,11 +11,13 @@ from ..errors import ConfigurationError
 from ..protocol import Reply
 from ..tools import Tool, ToolMiddleware, Toolset
 from ..tools.function import by_name
+from ..tools.widgets import is_suggestion
 from ..turn import Middleware, Pipeline, Turn
 from ..turn.contract import Profile, profile_of, require_async, resources_of
 from .model_view import model_view
 from .subagent import SubAgent
 from .tool_loop import ToolLoop
+from .widget_requests import answer_widget
 
 Instructions = str | Callable[[Turn], str | Awaitable[str]]
 
@@ -64,7 +66,7 @@ class Agent:
             if getattr(layer, "once_per_run", False):
                 raise ConfigurationError(f"List {type(layer).__name__} before ToolLoop.")
         self._terminal = self._pipeline = terminal
-        for layer in reversed([*layers, model_view]):
+        for layer in reversed([*layers, answer_widget, model_view]):
             self._pipeline = _around(layer, self._pipeline)
 
     async def __call__(self, turn: Turn) -> None:
@@ -81,7 +83,7 @@ class Agent:
         if text := await text if inspect.isawaitable(text) else text:
             turn.instructions.append(text)
         tools = self._tools
-        for toolset in () if turn.ephemeral else self._toolsets:  # a suggestion runs no server tool
+        for toolset in () if is_suggestion(turn) else self._toolsets:
             tools = by_name([*tools.values(), *await toolset.tools(turn)])
         turn.tools |= tools  # over any of the client's that have the same name
         turn.tool_middleware += self._tool_middleware

@@ -17,7 +17,9 @@ from ..protocol.unanswered import CRASHED
 from ..tools import Invocation, Tool, ToolHandler
 from ..tools.approval import APPROVAL_REASON, APPROVAL_SCHEMA, approval_question, require_yes
 from ..tools.results import Result, result_from, result_of, within_time_limit
+from ..tools.widgets import WidgetTool
 from ..turn import Paused, Turn
+from .drawing import draw_widget
 
 
 class ToolBatch:
@@ -62,6 +64,8 @@ class ToolBatch:
             self._recorder.keep(CallPaused(call_id))
         else:
             self._report(call_id, result)
+            if isinstance(tool, WidgetTool):
+                draw_widget(turn, tool, result, self._max_result_characters)
         return await turn.end_message()
 
     async def _invoke(

@@ -10,6 +10,7 @@ from ..journal.records import Progress, Step
 from ..protocol import calls_of
 from ..tools import Tool
 from ..tools.results import MAX_RESULT_CHARACTERS
+from ..tools.widgets import is_suggestion
 from ..turn import Pipeline, Turn
 from .tool_batch import ToolBatch
 from .tool_choice import requested_tool_choice
@@ -28,7 +29,7 @@ class ToolLoop:
     max_result_characters: int = MAX_RESULT_CHARACTERS
 
     async def __call__(self, turn: Turn, call_next: Pipeline) -> None:
-        if turn.ephemeral:
+        if is_suggestion(turn):
             turn.tools = {name: t for name, t in turn.tools.items() if not isinstance(t, Tool)}
         if turn.tool_choice == "auto":
             turn.tool_choice = requested_tool_choice(turn)

@@ -93,6 +93,11 @@ class Joining:
         return self._found.has_news or user_action(self._sent) is not None
 
     @property
+    def is_import(self) -> bool:
+        """Whether it brings answers, and the thread knows none of its messages."""
+        return not self._found.known and any(m.role == "assistant" for m in self._found.new)
+
+    @property
     def new_messages(self) -> list[Message]:
         return [] if self._found.edited else self._found.new
 

@@ -15,8 +15,10 @@ from ..errors import RunError
 from ..loops.rest import rest_if_heavy
 from ..protocol import encode, parse_run_input
 from ..protocol.json import validated
+from ..protocol.widgets import widget_request
 from ..turn.contract import profile_of
 from .operation import Inquiry, Streamed
+from .widgets import widget_answer
 
 _VERSION = version("agui-trio")
 
@@ -76,20 +78,26 @@ async def run(call: Inquiry, *, ephemeral: bool = False, bare: bool = False) -> 
     await rest_if_heavy(began)
     # In single-URL mode CopilotKit asks for suggestions in an ordinary run.
     ephemeral = ephemeral or forced_tool_name(sent.forwarded_props) == "copilotkitSuggest"
+    is_widget = widget_request(sent.forwarded_props) is not None
+    props = sent.forwarded_props if isinstance(sent.forwarded_props, dict) else {}
     request = RunRequest(
         sent,
         agent_id,
         call.caller.identity,
         call.caller.headers,
-        ephemeral=ephemeral,
+        ephemeral=ephemeral or is_widget,
         history=_query(call).history,
-        stops_by_leaving=bare and not ephemeral,
+        stops_by_leaving=bare and not (ephemeral or is_widget),
+        # Taken out, or a remote agent would apply it to its own copy of the thread.
+        imports_history=props.pop("importHistory", True) is not False,
     )
     try:
         handle = await call.runtime.submit(request)
     except RunError as refusal:  # clients expect these as an event, under status 200
         event = RunErrorEvent(message=refusal.message, code=refusal.code)
         return Streamed(Subscription.of([encode(event)]))
+    if is_widget:
+        return Streamed(await widget_answer(handle))
     if ephemeral and isinstance(handle, ActorHandle):
         return Streamed(handle.subscribe(), on_close=handle.stop_nowait)
     return Streamed(handle.subscribe())

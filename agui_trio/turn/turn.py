@@ -58,7 +58,7 @@ class Turn(TurnVoice):
         self._questions = Questions(own_replies(self))
 
         self.ephemeral = ephemeral
-        """A suggestion: nothing is stored and no server tool runs."""
+        """Nothing is stored: a suggestion, which runs no server tool, or a widget's request."""
         self.messages = self.history
         """What the model will see. Replace or reorder them, but leave each message as it is."""
         self.instructions: list[str] = []

@@ -9,7 +9,7 @@ from agui_trio import Agent, Identity
 from agui_trio.server import api_keys
 from agui_trio.testing import Scripted
 from tests.support.serving import serving
-from tests.support.streams import body, connect, live, run, text
+from tests.support.streams import body, connect, live, reduced, run, text
 
 KEYS = api_keys({"key-a": "ann", "key-b": "bob"})
 ANN = {"authorization": "Bearer key-a", "content-type": "application/json"}
@@ -152,3 +152,24 @@ async def test_an_id_in_a_path_names_that_thread_and_no_other(transport, thread)
         assert (await call("GET", f"{path}/state")).json() == {"state": {"last": "Drop"}}
         assert (await call("DELETE", path)).status_code == 204
         assert await names(call) == ["Keep"]
+
+
+async def test_a_client_can_ask_that_its_history_never_brings_a_deleted_thread_back():
+    props = {"importHistory": False}
+    async with serving(echo) as http:
+        first = body("One", forwardedProps=props)
+        events = await run(http, *first["messages"], forwardedProps=props)
+        history = reduced(events, first["messages"]).messages
+        assert text(await run(http, *history, "Two", forwardedProps=props))
+        await http.delete("/threads/t1")
+
+        (refusal,) = await run(http, *history, "Three", forwardedProps=props)
+        assert refusal.code == "THREAD_DELETED"
+        assert (await http.get("/threads/t1")).status_code == 404
+        suggest = "/agent/default/suggest"
+        assert text(await run(http, *history, "Next?", forwardedProps=props, path=suggest))
+
+        await http.post("/threads/t1/messages", json={"content": "The same id, used again."})
+        (refusal,) = await run(http, *history, "Four", forwardedProps=props)
+        assert refusal.code == "THREAD_DELETED"
+        assert text(await run(http, *history, "Five", thread="imported"))

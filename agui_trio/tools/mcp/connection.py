@@ -3,13 +3,14 @@
 import contextvars
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import mcp.types
 import trio
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.client import ClientExtension
 
 from ...errors import ConfigurationError, ToolError, sole_exception
 from ..signature import check_schema
@@ -17,6 +18,8 @@ from .servers import Server
 from .translation import redacted
 
 logger = logging.getLogger("agui_trio")
+
+Answer = TypeVar("Answer")
 
 RETRY_SECONDS = 1
 _CONNECT_SECONDS = 120  # a first `npx` or `uvx` downloads the server
@@ -38,9 +41,17 @@ class _Link:
 class Connection:
     """Nobody waits longer than `wait` seconds for it to connect, or to list its tools."""
 
-    def __init__(self, name: str, server: Server, nursery: trio.Nursery, wait: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        server: Server,
+        extensions: Sequence[ClientExtension],
+        nursery: trio.Nursery,
+        wait: float,
+    ) -> None:
         self._name = name
         self._server = server
+        self._extensions = extensions
         self._nursery = nursery
         self._wait = wait
         self._link: _Link | None = None
@@ -76,12 +87,20 @@ class Connection:
         return self._usable
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
+        return await self._ask(
+            f"a call to {tool!r}", lambda client: client.call_tool(tool, arguments)
+        )
+
+    async def read(self, uri: str) -> mcp.types.ReadResourceResult:
+        return await self._ask(f"to read {uri!r}", lambda client: client.read_resource(uri))
+
+    async def _ask(self, what: str, send: Callable[[Client], Awaitable[Answer]]) -> Answer:
         """Never sent twice: a call that was cut off may have had its effect."""
         link, client = await self._connected()
         link.calls += 1
         try:
             try:
-                return await client.call_tool(tool, arguments)
+                return await send(client)
             finally:
                 link.calls -= 1
         except (ConnectionClosedError, SessionNotFoundError) as error:
@@ -92,7 +111,7 @@ class Connection:
                 code="MCP_UNAVAILABLE",
             ) from None
         except MCPError as error:
-            self._report(f"refused a call to {tool!r}", error)
+            self._report(f"refused {what}", error)
             if error.code == mcp.types.INVALID_PARAMS:
                 message = redacted(error.message, self.secrets)
                 raise ToolError(message, code="BAD_ARGUMENTS") from None
@@ -103,7 +122,7 @@ class Connection:
         link.scope.relative_deadline = _CONNECT_SECONDS
         try:
             with link.scope:
-                async with self._server.connect() as link.client:
+                async with self._server.connect(self._extensions) as link.client:
                     link.scope.deadline = math.inf
                     link.settled.set()
                     await trio.sleep_forever()

@@ -1,7 +1,7 @@
 """A runtime's connections: one per shared server, and one per user of each other server."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import trio
 
 from ...errors import ToolError
+from .apps import EXTENSION
 from .connection import Connection
 from .servers import Server
 
@@ -30,9 +31,15 @@ class _Entry:
 
 class Pool:
     def __init__(
-        self, servers: Mapping[str, Server], nursery: trio.Nursery, wait: float, most_personal: int
+        self,
+        servers: Mapping[str, Server],
+        apps: Container[str],
+        nursery: trio.Nursery,
+        wait: float,
+        most_personal: int,
     ) -> None:
         self._servers = servers
+        self._apps = apps
         self._nursery = nursery
         self._wait = wait
         self._most_personal = most_personal
@@ -46,7 +53,9 @@ class Pool:
             self._close_unused(earlier)
             self._make_room(key)
             server = self._servers[key.server].with_credentials(dict(key.credentials or ()))
-            self._entries[key] = _Entry(Connection(key.server, server, self._nursery, self._wait))
+            extensions = [EXTENSION] if key.server in self._apps else []
+            connection = Connection(key.server, server, extensions, self._nursery, self._wait)
+            self._entries[key] = _Entry(connection)
         entry = self._entries[key]
         entry.users += 1
         try:

@@ -5,10 +5,12 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import httpx2
 from mcp import Client, StdioServerParameters
+from mcp.client import ClientExtension
 from mcp.client.streamable_http import streamable_http_client
 
 from ...errors import ConfigurationError
@@ -17,6 +19,8 @@ from ...outbound import checked_url, raw_headers, tls_context
 
 _SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
 _SHORTEST_SECRET = 8
+
+_client = partial(Client, cache=None, validate_tool_results=False)
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,14 @@ class StdioServer:
         return replace(self, env={**self.env, **credentials})
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Client]:
+    async def connect(self, extensions: Sequence[ClientExtension]) -> AsyncIterator[Client]:
         program = StdioServerParameters(
             command=self.command,
             args=list(map(str, self.args)),
             env=dict(self.env),
             cwd=None if self.cwd is None else os.fspath(self.cwd),
         )
-        async with Client(program, cache=None, validate_tool_results=False) as client:
+        async with _client(program, extensions=extensions) as client:
             yield client
 
 
@@ -77,7 +81,7 @@ class HttpServer:
         return replace(self, headers={name.lower(): value.strip() for name, value in both})
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Client]:
+    async def connect(self, extensions: Sequence[ClientExtension]) -> AsyncIterator[Client]:
         # No limits of its own: every use of the client has a deadline.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
         async with httpx2.AsyncClient(
@@ -89,7 +93,7 @@ class HttpServer:
                 max_sse_event_size=MAX_EVENT_BYTES,
                 keep_open_on_network_error=True,
             )
-            async with Client(transport, cache=None, validate_tool_results=False) as client:
+            async with _client(transport, extensions=extensions) as client:
                 yield client
 
 
