@@ -3,8 +3,9 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import trio
 from ag_ui.core import Context, RunAgentInput, Tool
@@ -187,6 +188,8 @@ class Attendant:
     def _room_for(self, key: ThreadKey, agent_id: str) -> AbstractContextManager[object]:
         if agent_id not in self._supervisor.agents:
             raise _NotHere(RETRY_SECONDS)
+        if self._supervisor.accepting and any(key == waited_on for waited_on, _ in self.waiting):
+            return nullcontext()  # the request that waits behind this run lends it its place
         try:
             with ExitStack() as place:
                 place.enter_context(self._supervisor.admitting(key.owner))
@@ -227,16 +230,13 @@ def _request_again(claim: Claim, run: RunEntry, caller: Caller) -> RunRequest:
         messages=[],
         tools=[Tool(name=n, description=d, parameters=p) for n, d, p in offer.get("tools", ())],
         context=[Context(description=d, value=v) for d, v in offer.get("context", ())],
-        forwarded_props=caller.forwarded_props,
+        forwarded_props=_props_of(caller),
     )
     return RunRequest(sent, run.start.agent, caller.identity, caller.headers)
 
 
 def _request_from(queued: Queued, caller: Caller) -> RunRequest:
-    fresh = caller.forwarded_props if isinstance(caller.forwarded_props, dict) else {}
-    props = {name: value for name, value in fresh.items() if name != USER_ACTION} | (
-        queued.input.forwarded_props or {}
-    )
+    props = _props_of(caller) | (queued.input.forwarded_props or {})
     return RunRequest(
         queued.input.model_copy(update={"forwarded_props": props}),
         queued.agent,
@@ -245,3 +245,9 @@ def _request_from(queued: Queued, caller: Caller) -> RunRequest:
         history=queued.history,
         plain_caller=queued.plain_caller,
     )
+
+
+def _props_of(caller: Caller) -> dict[str, Any]:
+    """Without the caller's click, which is for the caller's own run to answer."""
+    props = caller.forwarded_props if isinstance(caller.forwarded_props, dict) else {}
+    return {name: value for name, value in props.items() if name != USER_ACTION}

@@ -239,3 +239,28 @@ async def test_a_follower_gets_later_runs_posts_and_edits(autojump_clock, pair):
         assert seen.interrupts and "TEXT_MESSAGE_CONTENT" in types(events)
         await threads.delete("t")
     assert events[-1].code == "THREAD_DELETED"
+
+
+def clicking(*messages):
+    click = {"userAction": {"name": "buy", "surfaceId": "s"}}
+    return request(*messages, forwardedProps={"a2uiAction": click, "a2uiCatalogAvailable": True})
+
+
+async def test_a_click_behind_a_dead_run_reaches_the_model_once(autojump_clock):
+    async with machines(AGENT) as cluster:
+        here, there = await cluster.start(), await cluster.start()
+        first = request("one")
+        await here.start(first, user=(ann := Identity("ann", {"role": "admin"})))
+        await trio.sleep(0.5)
+        await cluster.kill(here)
+        await (await there.start(clicking(*first.messages), user=ann)).wait()
+        assert ['"buy"' in text for text in await said(there, ann)] == [False, False, True]
+
+
+async def test_a_waiting_message_does_not_keep_the_run_before_it_from_going_on(autojump_clock):
+    async with machines(AGENT, limits=Limits(runs_per_user=1)) as cluster:
+        here, there = await cluster.start(), await cluster.start()
+        await here.start("one", thread_id="t", user="ann")
+        await cluster.kill(here)
+        await (await there.start("two", thread_id="t", user="ann")).wait()
+        assert await said(there, "ann") == ["one", "re one.", "two", "re two."]
