@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import trio
 
-from agui_trio import Agent, RunError, Tool, ToolError, Turn, open_runtime
+from agui_trio import Agent, RemoteAgent, RunError, Tool, ToolError, Turn, open_runtime
 from agui_trio.middleware import Fallback, ToolLoop
 from agui_trio.terminals import OpenAIChat
 from agui_trio.testing import Call, Scripted, Think
@@ -169,6 +169,21 @@ async def test_each_model_call_starts_with_the_first_terminal_and_the_last_error
     with pytest.raises(RunError, match="Last"):
         await Agent(terminal, tools=[double]).run("Go")
     assert len(first.requests) == 2
+
+
+async def test_what_the_page_does_meanwhile_is_no_output_of_the_terminal():
+    async def failing(turn):
+        await runtime.threads().edit_state("t", [{"op": "add", "path": "/a", "value": 1}])
+        await runtime.threads().post("t", "News")
+        raise RunError("Down.")
+
+    async with open_runtime(Agent(Fallback(failing, Scripted("Here.")))) as runtime:
+        assert (await (await runtime.start("Go", thread_id="t")).wait()).text == "Here."
+
+
+def test_a_terminal_that_runs_tools_itself_is_not_started_again_as_a_fallback():
+    remote = RemoteAgent("http://127.0.0.1:1")
+    assert not Agent(Fallback(Scripted(), remote)).profile.continuable
 
 
 async def test_a_stop_is_no_reason_to_fall_back():
