@@ -24,7 +24,8 @@ from ..turn import Pipeline, Turn
 from ..turn.contract import require_async
 from .summary import summarise
 
-CLEARED = "[This result was removed to save space. Call the tool again if you need it.]"
+CLEARED = "[This result was removed to save space. Repeat the call only if it changes nothing.]"
+_ERROR_CHARACTERS = 300
 
 _SMALLEST_BUDGET = 500
 _SMALLEST_ROOM = _SMALLEST_BUDGET // 2
@@ -228,7 +229,9 @@ def _cleared(message: Message) -> Message:
         isinstance(message.content, str) and len(message.content) <= len(CLEARED)
     ):
         return message
-    return message.model_copy(update={"content": CLEARED, "error": None})
+    if message.error:  # or it would pass for a success
+        return _shortened(message, _ERROR_CHARACTERS)
+    return message.model_copy(update={"content": CLEARED})
 
 
 def _shortened(message: Message, characters: int) -> Message:

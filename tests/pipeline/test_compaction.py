@@ -7,7 +7,7 @@ from ag_ui.core import TokenUsage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agui_trio import Agent, RunError, open_runtime
+from agui_trio import Agent, RunError, ToolError, open_runtime
 from agui_trio.middleware import Compaction, SessionLog, ToolLoop
 from agui_trio.middleware.compaction import CLEARED, estimate_tokens
 from agui_trio.protocol import text_of
@@ -275,3 +275,16 @@ async def test_a_message_that_no_compaction_can_fit_fails_its_own_run_and_not_th
             await send("x" * 40_000)
         assert raised.value.code == "MODEL_CONTEXT_FULL"
         assert (await send("Never mind")).text == "Done."
+
+
+async def test_a_call_that_failed_still_says_so_once_old_results_are_cleared():
+    async def pay():
+        raise ToolError("The card was declined. " * 10)
+
+    reads = [Call("read", {"size": 700})] * 6
+    terminal = Scripted(Call("pay"), *reads, "Done.")
+    tools = [read, pay]
+    await Agent(terminal, tools=tools, middleware=[Compaction(BUDGET)]).run("Go")
+    failed, cleared, *_ = (m for m in terminal.requests[-1].messages if m.role == "tool")
+    assert failed.error and "declined" in failed.content
+    assert cleared.content == CLEARED
