@@ -15,13 +15,13 @@ import uvloop
 from rich.console import Console
 from rich.markdown import Markdown
 
-from . import own_rows, peer_rows, report, stalls
+from . import database, own_rows, peer_rows, report, stalls
 from .bench import Bench, Row
 from .load import BenchmarkError
 from .model import open_model
 from .servers import COMMANDS, CORES, NODE, ROOT, install_node_peers, prepare_process
 
-GROUPS = {"peers": peer_rows.ROWS, "own": [*own_rows.ROWS, *stalls.ROWS]}
+GROUPS = {"peers": peer_rows.ROWS, "own": [*own_rows.ROWS, *stalls.ROWS, *database.ROWS]}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 CHART = "benchmarks.png"
 SAMPLE_TIME_LIMIT = 300
