@@ -118,7 +118,10 @@ class App(QuartTrio):
         """
         if asking is None:
             asking = websocket if has_websocket_context() else request
-        return (await self._access.admit(asking)).identity
+        caller = await self._access.admit(asking)
+        if not caller.headers.get("content-type", "").startswith("application/json"):
+            self._access.check_origin(caller)  # no preflight has asked about it
+        return caller.identity
 
     def job(self, function: Job) -> Job:
         """A decorator. Each process runs the function with the runtime, until that closes."""

@@ -134,6 +134,9 @@ async def test_own_routes_get_the_runtime_and_the_same_check():
     async with serving_app(app) as url, httpx.AsyncClient(base_url=url, verify=False) as http:
         refused = await http.post("/remind")
         assert (refused.status_code, refused.json()["error"]) == (401, "UNAUTHORIZED")
+        elsewhere = ANN | {"origin": "https://elsewhere.example"}
+        refused = await http.post("/remind", headers=elsewhere, data={"a": "form"})
+        assert (refused.status_code, refused.json()["error"]) == (403, "ORIGIN_NOT_ALLOWED")
         await http.post("/remind", headers=ANN)
         (message,) = (await http.get("/threads/t/messages", headers=ANN)).json()["messages"]
         assert message["content"] == "Remember."
