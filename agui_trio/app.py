@@ -3,7 +3,11 @@
 import sys
 
 # httpx loads its own command line whenever rich is installed: 0.1 s and 6 MB that no server uses.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+if "httpx" not in sys.modules:
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    import httpx  # noqa: F401
+
+    del sys.modules["httpx._main"]
 
 from .errors import ConfigurationError
 from .process import log_to_stderr, tune_for_serving
@@ -17,4 +21,4 @@ try:
 except ConfigurationError as error:
     sys.exit(f"agui_trio: {error.message}")
 
-tune_for_serving()
+app.before_serving(tune_for_serving)  # a host that mounts the app sends it no lifespan

@@ -1,9 +1,11 @@
 """The app that the settings alone describe: its agent comes from them too."""
 
+import inspect
 import logging
 import os
 import pkgutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import trio
 
@@ -23,7 +25,10 @@ logger = logging.getLogger("agui_trio")
 def build_app(settings: Settings) -> App:
     export_env_file()  # terminals and the agent's own module read the environment
     agents = _agents(settings)
-    trio.run(_check_store, settings.store)
+    if isinstance(agents, App):
+        return agents
+    with ThreadPoolExecutor(1) as elsewhere:  # this thread may be running a loop
+        elsewhere.submit(trio.run, _check_store, settings.store).result()
     app = create_app(agents, store=settings.store, playground=settings.playground is not False)
     if agents is demo_agent:
         logger.warning(
@@ -43,7 +48,7 @@ async def _check_store(address: str) -> None:
         raise ConfigurationError(f"AGUI_STORE: {error.message}") from error
 
 
-def _agents(settings: Settings) -> Agents:
+def _agents(settings: Settings) -> Agents | App:
     if settings.agent:
         try:
             return _named_agent(settings.agent, settings)
@@ -54,7 +59,7 @@ def _agents(settings: Settings) -> Agents:
     return demo_agent
 
 
-def _named_agent(name: str, settings: Settings) -> Agents:
+def _named_agent(name: str, settings: Settings) -> Agents | App:
     if "://" in name:
         from .agent.remote import RemoteAgent  # the client's imports are of no use otherwise
 
@@ -63,4 +68,9 @@ def _named_agent(name: str, settings: Settings) -> Agents:
         )
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    return named_agents(pkgutil.resolve_name(name))
+    found = pkgutil.resolve_name(name)
+    if isinstance(found, App):
+        return found
+    if callable(found) and {"receive", "send"} <= inspect.signature(found).parameters.keys():
+        raise ConfigurationError(f"it is another framework's app. Serve it with `uvicorn {name}`.")
+    return named_agents(found)

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from agui_trio.errors import sole_exception
 from tests.support.processes import clean_environment
+from tests.support.serving import host  # noqa: F401
 
 # A suite that is started in the background inherits an ignored SIGINT, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -20,6 +20,7 @@ from ag_ui.core import (
 
 from ..errors import AguiError, RunError, sole_exception
 from ..limits import Limits
+from ..loops import wrong_loop_advice
 from ..protocol import Reply, encode
 from ..protocol.unanswered import FAILED, STOPPED
 from ..turn import Paused, Run
@@ -57,7 +58,7 @@ class Ending:
                 "The run failed with %s: %r", raised.code, raised.message, exc_info=raised.__cause__
             )
             return cls(error=raised)
-        log.error("The run crashed%s", _hint(raised), exc_info=raised)
+        log.error("The run crashed. %s", wrong_loop_advice(raised), exc_info=raised)
         error = RunError("The agent failed unexpectedly.", code="INTERNAL_ERROR")
         error.__cause__ = raised
         return cls(error=error)
@@ -104,9 +105,3 @@ def unstored_ending(error: AguiError, *, rejoin: bool) -> bytes:
     """With `rejoin` it ends only a stream, and says that the run goes on."""
     metadata = {"rejoin": True} if rejoin else None
     return encode(RunErrorEvent(message=error.message, code=error.code, metadata=metadata))
-
-
-def _hint(error: BaseException) -> str:
-    if "no running event loop" in str(error) or "unrecognized yield message" in str(error):
-        return ". It called a library that needs asyncio: run that in a thread, with its own loop"
-    return ""

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from ..errors import RunError
 from ..journal.journal import Journal
+from ..loops import Homed
 from ..protocol import Reply
 from ..stores import Log
 from .ending import Ending
@@ -16,7 +17,7 @@ from .supervisor import Launched
 StopRun = Callable[[], Awaitable[bool]]
 
 
-class RunHandle(ABC):
+class RunHandle(Homed, ABC):
     def __init__(self, request: RunRequest, stop: StopRun) -> None:
         self.thread_id = request.input.thread_id
         self.run_id = request.input.run_id

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import trio
 
 from ..errors import AguiError, ConfigurationError, sole_exception
+from ..loops import run_on_trio
+from ..loops.places import Place, run_at
 from ..turn.contract import Opener
 
 Value = TypeVar("Value")
@@ -28,6 +30,7 @@ _Name = tuple[Hashable, ...]
 @dataclass(eq=False, slots=True)
 class _Held:
     opener: Opener
+    place: Place
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     ready: trio.Event = field(default_factory=trio.Event)
     closed: trio.Event = field(default_factory=trio.Event)
@@ -43,17 +46,19 @@ class Resources:
         self._held: dict[_Name, _Held] = {}
         self._closing = trio.Event()
 
-    def open_soon(self, opener: Opener) -> _Held:
+    def open_soon(self, opener: Opener, place: Place) -> _Held:
         name = _name_of(opener)
         if name not in self._held:
             self._check_is_not_per_run(name)
-            self._held[name] = _Held(opener)
+            self._held[name] = _Held(opener, place)
             # An empty context, or it would keep the first user's request alive.
             contextvars.Context().run(self._nursery.start_soon, self._hold, name)
         return self._held[name]
 
-    async def get(self, opener: Callable[[], AbstractAsyncContextManager[Value]]) -> Value:
-        held = self.open_soon(opener)
+    async def get(
+        self, opener: Callable[[], AbstractAsyncContextManager[Value]], place: Place
+    ) -> Value:
+        held = self.open_soon(opener, place)
         if not held.ready.is_set():
             await held.ready.wait()
         if isinstance(held.error, AguiError):
@@ -74,11 +79,18 @@ class Resources:
 
     async def _hold(self, name: _Name) -> None:
         held = self._held[name]
+
+        async def lend() -> None:
+            held.ready.set()
+            await self._closing.wait()
+
+        async def keep_open() -> None:
+            async with held.opener() as held.value:
+                await run_on_trio(lend)
+
         try:
             with held.scope:
-                async with held.opener() as held.value:
-                    held.ready.set()
-                    await self._closing.wait()
+                await run_at(held.place, keep_open)
             if held.scope.cancelled_caught and held.ready.is_set():
                 logger.warning("The resource %r took too long to close", held.opener)
         except Exception as error:

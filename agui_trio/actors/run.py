@@ -25,10 +25,11 @@ from ..journal.records import (
 )
 from ..limits import MIB, Limits
 from ..loops import Home
+from ..loops.places import Place
 from ..protocol import PROTOCOL_VERSION, encode
 from ..protocol.unanswered import ENDED, FAILED
 from ..stores import Store, ThreadKey
-from ..turn import Pipeline, Turn
+from ..turn import Pipeline, Turn, run_pipeline
 from .alarm import Alarm
 from .claim import Claim
 from .ending import Ending, Outcome, unstored_ending
@@ -199,8 +200,10 @@ class RunActor:
     def report_late(self, late: LateResult) -> None:
         self._around.on_late(self.claim.key, late)
 
-    async def resource(self, opener: Callable[[], AbstractAsyncContextManager[Value]]) -> Value:
-        return await self._around.resources.get(opener)
+    async def resource(
+        self, opener: Callable[[], AbstractAsyncContextManager[Value]], place: Place
+    ) -> Value:
+        return await self._around.resources.get(opener, place)
 
     async def _wait_until_stored(self, size: int) -> None:
         while self._stored_size < size:
@@ -222,7 +225,7 @@ class RunActor:
                     headers=request.headers,
                     ephemeral=request.ephemeral,
                 )
-                await pipeline(turn)
+                await run_pipeline(pipeline, turn)
                 await turn.end_message()
         except (KeyboardInterrupt, trio.Cancelled):
             self._interrupt(Ending.shutdown())

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal, get_args
 
 import trio
@@ -13,6 +14,8 @@ from ag_ui.core import ContentPart, ResumeEntry, RunAgentInput
 
 from ..errors import ConfigurationError, RequestError, StoreError, unwrapped
 from ..limits import DEFAULT_LIMITS, Limits
+from ..loops import Homed, call_hook, entered_on_trio, has_host, run_on_trio
+from ..loops.places import place_of
 from ..protocol import PROTOCOL_VERSION, new_id, parse_run_input
 from ..protocol.json import as_json
 from ..protocol.request import check_id
@@ -68,7 +71,7 @@ class Statistics:
     """Queued behind their thread's live run."""
 
 
-class Runtime:
+class Runtime(Homed):
     """Made by `open_runtime`. Each `user` has threads of their own."""
 
     def __init__(self, supervisor: Supervisor, attendant: Attendant, when_busy: WhenBusy) -> None:
@@ -188,7 +191,7 @@ async def open_runtime(
     when_busy: WhenBusy = "queue",
     restore_identity: RestoreIdentity | None = None,
 ) -> AsyncIterator[Runtime]:
-    """Run agents in this program. On leaving, live runs get `grace` seconds to finish.
+    """Run agents in this program, on trio or asyncio. On leaving, live runs get `grace` seconds.
 
     With `retention`, threads that have been idle for that long are deleted. `when_busy` says what
     becomes of a message that is sent during a run. `restore_identity` gives a user's identity for
@@ -201,6 +204,7 @@ async def open_runtime(
         raise ConfigurationError("when_busy: must be queue, steer or refuse.")
     if restore_identity is not None:
         require_async("restore_identity hook", restore_identity)
+        restore_identity = partial(call_hook, restore_identity)
     is_durable = not (isinstance(store, str) and store.lower() == "memory")
     closing = trio.Event()
 
@@ -217,7 +221,9 @@ async def open_runtime(
                 if is_durable:
                     nursery.start_soon(attendant.sweep)
                 for opener in resources_of(named.values()):
-                    supervisor.around.resources.open_soon(opener)
+                    # Under asyncio, only the code that asks for a user's resource shows its loop.
+                    if not has_host() or place_of(opener) is run_on_trio:
+                        supervisor.around.resources.open_soon(opener, run_on_trio)
                 if retention is not None:
                     nursery.start_soon(_expire_threads, opened, retention)
                 task_status.started(Runtime(supervisor, attendant, when_busy))
@@ -226,14 +232,19 @@ async def open_runtime(
                 await supervisor.around.resources.close()
                 nursery.cancel_scope.cancel()
 
-    with unwrapped():
-        async with trio.open_nursery() as nursery:
-            try:
-                runtime = await nursery.start(serve)
-                yield runtime
-                await runtime.shut_down(grace)
-            finally:
-                closing.set()
+    @asynccontextmanager
+    async def serving() -> AsyncIterator[Runtime]:
+        with unwrapped():
+            async with trio.open_nursery() as nursery:
+                try:
+                    runtime = await nursery.start(serve)
+                    yield runtime
+                    await runtime.shut_down(grace)
+                finally:
+                    closing.set()
+
+    async with entered_on_trio(serving()) as runtime:
+        yield runtime
 
 
 async def _expire_threads(store: Store, retention: timedelta) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import trio
 from ag_ui.core import Event
 
+from ..loops import Homed, at_home
 from ..protocol.events import EVENT
 from .feed import Burst, Feed, Seat
 
@@ -23,7 +24,7 @@ class Leg(NamedTuple):
     """If it is cancelled, it can be called again."""
 
 
-class Subscription:
+class Subscription(Homed):
     """A stream of events: enter it with ``async with``, then iterate."""
 
     def __init__(self, leg: Leg, *, backpressure: bool = False) -> None:
@@ -73,12 +74,18 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        await trio.lowlevel.checkpoint_if_cancelled()
+        if trio.lowlevel.in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
         while not self._unread:
-            if (burst := await self.receive()) is None:
-                raise StopAsyncIteration
-            self._unread = list(reversed(burst.events))
+            await self._refill()
         return EVENT.validate_json(self._unread.pop())
+
+    @at_home
+    async def _refill(self) -> None:
+        """The events stay here, so a caller on asyncio who is cancelled just then loses none."""
+        if (burst := await self.receive()) is None:
+            raise StopAsyncIteration
+        self._unread = list(reversed(burst.events))
 
     def _begin(self, leg: Leg) -> None:
         self._preamble, self._feed, self._then = leg.preamble, leg.feed, leg.then

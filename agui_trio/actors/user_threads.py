@@ -24,6 +24,7 @@ from ..journal.summaries import (
     ratings,
     run_summaries,
 )
+from ..loops import Homed
 from ..protocol import calls_of, new_id, parse_run_input
 from ..protocol.events import EVENT
 from ..protocol.json import as_json, copy_json, validated
@@ -38,7 +39,7 @@ from .usage import usage_of
 MAX_PAGE = 200
 
 
-class UserThreads:
+class UserThreads(Homed):
     """Another user's thread is not found here, exactly like one that does not exist."""
 
     def __init__(self, dispatcher: Dispatcher, readers: Readers, owner: str) -> None:

@@ -1,5 +1,6 @@
 """``agui-trio serve``: the stock app on hypercorn, in this process or in workers."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +27,8 @@ _File = partial(typer.Option, exists=True, dir_okay=False)
 
 def serve(
     agent: Annotated[
-        str | None, typer.Argument(help="module:attribute, or another AG-UI endpoint's URL.")
+        str | None,
+        typer.Argument(help="An agent or an app, as module:attribute, or an endpoint's URL."),
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
@@ -87,6 +89,8 @@ def serve(
             "Workers cannot share the memory store. Choose another with --store."
         )
     config.websocket_max_message_size = settings.limits.body_bytes
+    if store:
+        os.environ["AGUI_STORE"] = store  # for a module that calls create_app itself
     app = build_app(settings)
     tune_for_serving()
     with _naming_the_address(address):

@@ -78,8 +78,8 @@ def update(
     """Change a thread's name, metadata or archiving, and print them as JSON."""
     fields = None if metadata is None else _json_object(metadata)
     with BlockingClient(url, headers=headers_from(token, header)) as client:
-        changes = {"name": name, "archived": archived, "metadata": fields}
-        print(json_line(client.threads.update(thread_id, **changes)))
+        changed = client.threads.update(thread_id, name=name, archived=archived, metadata=fields)
+        print(json_line(changed))
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """A client for any AG-UI server, over SSE or WebSocket."""
 
-from .blocking import BlockingClient, BlockingStream, BlockingThread
+from .blocking import BlockingClient, BlockingStream, BlockingThread, BlockingThreads
 from .calls import CANCEL, ArgumentsError, Call, InterruptHandler
 from .client import Client
 from .stream import Stream
@@ -14,6 +14,7 @@ __all__ = [
     "BlockingClient",
     "BlockingStream",
     "BlockingThread",
+    "BlockingThreads",
     "Call",
     "Client",
     "InterruptHandler",

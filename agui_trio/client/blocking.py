@@ -1,28 +1,54 @@
-"""The client for code that does not run trio: the same calls, made on a thread of its own."""
+"""The client for code that is not async: the same calls, made on a thread of its own."""
 
 import atexit
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
-from ag_ui.core import Event, Message
+import httpx
+from ag_ui.core import Event, Interrupt, Message
 from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from ..protocol import Reply
-from .calls import Call
+from ..tools import Tool
+from .calls import Call, InterruptHandler
 from .client import Client
 from .stream import Stream
 from .thread import RunOptions, Said, Thread
+from .threads import Threads
 
 Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+
+
+class ClientOptions(TypedDict, total=False):
+    """See `Client`."""
+
+    agent: str | None
+    tools: Iterable[Tool | Callable[..., Any]]
+    on_interrupt: InterruptHandler | None
+    headers: Mapping[str, str] | None
+    http_client: httpx.AsyncClient | None
+    max_rounds: int
+    timeout: float | None
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, Arguments], Awaitable[Value]],
+) -> Callable[Concatenate[Any, Arguments], Value]:
+    @wraps(method)
+    def call(self: _Blocking, /, *args: Arguments.args, **named: Arguments.kwargs) -> Value:
+        return self._call(method, self._target, *args, **named)
+
+    return call
 
 
 class _Blocking:
-    """Stands for an async object. What a subclass does not spell out is passed through."""
+    """Stands for an async object. Its attributes are passed through."""
 
     _portal: BlockingPortal
     _target: Any
@@ -30,12 +56,14 @@ class _Blocking:
     def __init__(self, portal: BlockingPortal, target: object) -> None:
         vars(self).update(_portal=portal, _target=target)
 
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(self._target, name)
-        return partial(self._call, value) if inspect.iscoroutinefunction(value) else value
+    if not TYPE_CHECKING:  # or a checker would take any misspelt name for Any
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._target, name, value)
+        def __getattr__(self, name):
+            value = getattr(self._target, name)
+            return partial(self._call, value) if inspect.iscoroutinefunction(value) else value
+
+        def __setattr__(self, name, value):
+            setattr(self._target, name, value)
 
     def _call(self, function: Callable[..., Awaitable[Value]], *args: Any, **named: Any) -> Value:
         """Ctrl-C cancels the call, and waits for that, so the object can be used again at once."""
@@ -61,6 +89,13 @@ class BlockingStream(_Blocking):
     """`Stream`, for ``with`` and ``for``."""
 
     _target: Stream
+    reply: Reply
+    result: Any
+
+    wait = _blocking(Stream.wait)
+
+    def completed_by(self, event: Event) -> Message | Call | None:
+        return self._target.completed_by(event)
 
     def completed(self) -> Iterator[Message | Call]:
         return filter(None, map(self._target.completed_by, self))
@@ -86,9 +121,15 @@ class BlockingThread(_Blocking):
     """`Thread`, without ``await``."""
 
     _target: Thread
+    id: str
+    messages: Sequence[Message]
+    state: Any
+    interrupts: Sequence[Interrupt]
+    pending_calls: list[Call]
 
-    def send(self, prompt: Said = None, **options: Unpack[RunOptions]) -> Reply:
-        return self._call(self._target.send, prompt, **options)
+    send = _blocking(Thread.send)
+    load = _blocking(Thread.load)
+    stop = _blocking(Thread.stop)
 
     def stream(self, prompt: Said = None, **options: Unpack[RunOptions]) -> BlockingStream:
         return BlockingStream(self._portal, self._target.stream(prompt, **options))
@@ -97,13 +138,38 @@ class BlockingThread(_Blocking):
         return BlockingStream(self._portal, self._target.connect(follow=follow))
 
 
+class BlockingThreads(_Blocking):
+    """`Threads`, without ``await``."""
+
+    list = _blocking(Threads.list)
+    messages = _blocking(Threads.messages)
+    state = _blocking(Threads.state)
+    branches = _blocking(Threads.branches)
+    runs = _blocking(Threads.runs)
+    switch = _blocking(Threads.switch)
+    post = _blocking(Threads.post)
+    edit_state = _blocking(Threads.edit_state)
+    events = _blocking(Threads.events)
+    info = _blocking(Threads.info)
+    rate = _blocking(Threads.rate)
+    ratings = _blocking(Threads.ratings)
+    usage = _blocking(Threads.usage)
+    update = _blocking(Threads.update)
+    rename = _blocking(Threads.rename)
+    archive = _blocking(Threads.archive)
+    delete = _blocking(Threads.delete)
+    clear = _blocking(Threads.clear)
+
+
 class BlockingClient(_Blocking):
     """`Client`, with its arguments and without ``await``. Use it in ``with``, or `close` it."""
 
     _target: Client
     _stack: ExitStack
 
-    def __init__(self, url: str, **options: Any) -> None:
+    info = _blocking(Client.info)
+
+    def __init__(self, url: str, **options: Unpack[ClientOptions]) -> None:
         client = Client(url, **options)
         with ExitStack() as stack:
             portal = stack.enter_context(start_blocking_portal("trio"))
@@ -117,9 +183,8 @@ class BlockingClient(_Blocking):
         return BlockingThread(self._portal, self._target.thread(thread_id, state=state))
 
     @property
-    def threads(self) -> Any:
-        """`Threads`, without ``await``."""
-        return _Blocking(self._portal, self._target.threads)
+    def threads(self) -> BlockingThreads:
+        return BlockingThreads(self._portal, self._target.threads)
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any, Self
 
 import httpx
 import trio
 
 from ..errors import ConfigurationError, unwrapped
+from ..loops import Home, entered_on_trio
 from ..outbound import open_sender, through
 from ..protocol import new_id
 from ..tools import Tool
@@ -21,7 +23,7 @@ from .websocket import WebSocketTransport
 
 
 class Client:
-    """Enter it with ``async with``. Any number of its threads may run at once.
+    """Enter it with ``async with``, on trio or asyncio. Its threads may all run at once.
 
     `url` is any AG-UI run endpoint, or with `agent` the base of a runtime; ``ws://`` and ``wss://``
     select WebSocket. `tools` are offered to the agent and run here. `on_interrupt` answers
@@ -52,24 +54,28 @@ class Client:
         self._max_rounds = max_rounds
         self._timeout = timeout
         self._opened: Transport | None = None
+        self._home: Home
         self._lifetime: AbstractAsyncContextManager[None]
 
     def thread(self, thread_id: str | None = None, *, state: Any = None) -> Thread:
         """A new thread, or one that the server may know already: see `Thread.load`."""
-        thread = Thread(self._transport, self._responder, self._max_rounds, thread_id or new_id())
+        make = partial(Thread, self._transport, self._responder, self._max_rounds)
+        thread = self._home.call(partial(make, thread_id or new_id()))
         thread.state = state
         return thread
 
     @property
     def threads(self) -> Threads:
-        return Threads(self._transport)
+        make = partial(Threads, self._transport)
+        return self._home.call(make)
 
     async def info(self) -> Any:
         """What a runtime says of itself and its agents."""
-        return await self._transport.fetch(Request("info"))
+        fetch = partial(self._transport.fetch, Request("info"))
+        return await self._home.run(fetch)
 
     async def __aenter__(self) -> Self:
-        self._lifetime = self._open()
+        self._lifetime = entered_on_trio(self._open())
         await self._lifetime.__aenter__()
         return self
 
@@ -84,6 +90,7 @@ class Client:
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[None]:
+        self._home = Home.current()
         opener = self._open_websocket if self._endpoint.is_websocket else self._open_http
         with unwrapped():
             async with opener() as self._opened:

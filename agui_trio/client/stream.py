@@ -9,6 +9,7 @@ from ag_ui.core import Event, Message, TokenUsage, aggregate_token_usage
 from ag_ui.core import EventType as T
 
 from ..errors import RunError
+from ..loops import Home, at_home
 from ..protocol import PatchError, Reply, Transcript
 from ..protocol.events import label
 from .calls import Call
@@ -58,6 +59,7 @@ class Exchange:
             transcript.interrupts,
             aggregate_token_usage(self.usage),
             self.stopped,
+            self.result,
         )
 
     def _note(self, event: Event) -> None:
@@ -85,6 +87,7 @@ class Stream:
     """Enter it with ``async with``, then iterate. Leaving it hangs up, but does not stop a run."""
 
     def __init__(self, transcript: Transcript, source: Callable[[Exchange], Batches]) -> None:
+        self._home = Home.current()
         self._exchange = Exchange(transcript)
         self._batches = source(self._exchange)
         self._batch: Iterator[Event] = iter(())
@@ -99,6 +102,7 @@ class Stream:
         """The `result` of the last `RUN_FINISHED`."""
         return self._exchange.result
 
+    @at_home
     async def wait(self) -> Reply:
         """Read to the end."""
         self._exchange.unwatched = True
@@ -128,6 +132,7 @@ class Stream:
     async def __aenter__(self) -> Self:
         return self
 
+    @at_home
     async def __aexit__(self, *_: object) -> None:
         self._batch = iter(())
         await self._batches.aclose()
@@ -136,12 +141,14 @@ class Stream:
         return self
 
     async def __anext__(self) -> Event:
-        await trio.lowlevel.checkpoint_if_cancelled()
+        if trio.lowlevel.in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
         while (event := self.next_nowait()) is None:
             if not await self._next_batch():
                 raise StopAsyncIteration
         return event
 
+    @at_home
     async def _next_batch(self) -> bool:
         try:
             self._batch = self._exchange.applied(await anext(self._batches))

@@ -20,6 +20,7 @@ from ag_ui.core import (
 )
 
 from ..errors import AguiError, RunError, ThreadBusyError
+from ..loops import Homed
 from ..protocol import Reply, Transcript, new_id
 from ..protocol.events import MESSAGE
 from .calls import Call, Responder, resume_entry
@@ -38,7 +39,7 @@ class RunOptions(TypedDict, total=False):
     forwarded_props: Mapping[str, Any]
 
 
-class Thread:
+class Thread(Homed):
     """Made by `Client.thread`. It carries one exchange at a time."""
 
     def __init__(

@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_camel
 
 from ..errors import PeerProtocolError
 from ..journal.summaries import BranchSummary, Rating, RunSummary
+from ..loops import Homed
 from ..protocol import decode, describe
 from ..protocol.json import as_json
 from .transport import Request, Transport, segment
@@ -75,7 +76,7 @@ class _Posted(_Answer):
     message: Message
 
 
-class Threads:
+class Threads(Homed):
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

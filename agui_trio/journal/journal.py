@@ -62,6 +62,7 @@ class Journal:
             history.interrupts,
             run.usage,
             stopped=run.ending == "stopped",
+            result=copy_json(run.result),
         )
 
     def load(self, entries: Iterable[bytes], until: float = math.inf) -> Iterator[r.Record]:
@@ -243,6 +244,7 @@ class Journal:
                 code, usage = event.code or "RUN_FAILED", event.usage or ()
                 tree.update_run(ending="failed", code=code, message=event.message, usage=usage)
             case T.RUN_FINISHED:
+                tree.update_run(result=event.result)
                 self._finish(event.outcome, event.usage or (), was_paused)
         if message_id and message_id not in tree.origins:
             view = branch.views(only)[0]

@@ -47,6 +47,7 @@ class RunEntry:
     ending: EndingKind | None = None
     code: str | None = None
     message: str = ""
+    result: Any = None
 
     def age(self, now: float | None) -> float:
         """Seconds since its first attempt began."""

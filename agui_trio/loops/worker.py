@@ -1,12 +1,13 @@
 """Calling code that blocks."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import outcome
 import trio
+
+from .places import Place, awaited, place_of
 
 OnLate = Callable[[outcome.Outcome[Any]], None]
 """Told in the trio thread what came of a function after its caller had left. It must not raise."""
@@ -17,8 +18,12 @@ async def call_in_thread(
     *,
     limiter: trio.CapacityLimiter | None = None,
     on_late: OnLate | None = None,
+    place: Place | None = None,
 ) -> Any:
-    """The thread is abandoned on cancel: it cannot be stopped, and Stop must not wait for it."""
+    """The thread is abandoned on cancel: it cannot be stopped, and Stop must not wait for it.
+
+    If the function returns an awaitable, that is awaited at `place`, or else on the function's own.
+    """
     token = trio.lowlevel.current_trio_token()
     done: outcome.Outcome[Any] | None = None
     has_left = False
@@ -43,5 +48,4 @@ async def call_in_thread(
         report_if_late()
         raise
     assert done is not None
-    result = done.unwrap()
-    return await result if inspect.isawaitable(result) else result  # as from a lambda or a wrapper
+    return await awaited(done.unwrap(), place or place_of(function))

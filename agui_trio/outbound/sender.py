@@ -9,6 +9,7 @@ from httpx._utils import URLPattern, get_environment_proxies
 
 from ..errors import unwrapped
 from ..turn import Turn
+from .hosted import send_on_host
 from .parts import checked_url
 from .sockets import certificate_error, tls_context
 from .transport import StreamingTransport
@@ -91,7 +92,7 @@ def through(client: httpx.AsyncClient) -> Send:
             extensions=request.extensions,
         )
         try:
-            return await client.send(merged, stream=True)
+            return await send_on_host(client, merged)
         except httpx.ConnectError as error:
             raise certificate_error(error) or error from error.__cause__
 

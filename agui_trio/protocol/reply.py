@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 from ag_ui.core import Interrupt, Message, TokenUsage
+from typing_extensions import TypeVar
+
+Output = TypeVar("Output", default=Any, covariant=True)
 
 
 def text_of(message: Message) -> str:
@@ -25,7 +28,7 @@ def last_text(messages: Sequence[Message], role: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Generic[Output]):
     messages: Sequence[Message]
     """The messages that the run added."""
     state: Any = None
@@ -33,6 +36,8 @@ class Reply:
     """What must be answered before the thread goes on."""
     usage: Sequence[TokenUsage] = ()
     stopped: bool = False
+    result: Output | None = None
+    """`RUN_FINISHED.result`. From `Agent.run` it has the type of the agent's `output`."""
 
     @property
     def text(self) -> str:

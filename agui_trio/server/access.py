@@ -9,6 +9,7 @@ from quart.wrappers import BaseRequestWebsocket
 from ..actors import Caller
 from ..actors.runtime import identity_of
 from ..errors import RequestError
+from ..loops import call_hook
 from ..turn import Identity
 
 Identify = Callable[[BaseRequestWebsocket], Awaitable[Identity | str | None]]
@@ -29,7 +30,7 @@ class Access:
         self._check_host(headers.get("host", ""))
         if self._identify is None:
             return Caller(None, headers)
-        if not (user := await self._identify(request)):
+        if not (user := await call_hook(self._identify, request)):
             raise RequestError("Valid credentials are needed.", status=401, code="UNAUTHORIZED")
         return Caller(identity_of(user), headers)
 

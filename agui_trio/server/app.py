@@ -1,5 +1,6 @@
 """The Quart-Trio app, and the runtime's life inside it."""
 
+import logging
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from datetime import timedelta
@@ -15,12 +16,14 @@ from ..actors import Agents, RestoreIdentity, Runtime, WhenBusy, open_runtime
 from ..actors.runtime import named_agents
 from ..errors import ConfigurationError, RequestError, unwrapped
 from ..limits import Limits
+from ..loops import Home, call_hook, entered_on_trio, has_host, run_on_trio
 from ..settings import Settings
 from ..stores import Store
 from ..turn import Identity
 from ..turn.contract import require_async
 from .access import Access, ApiKeys, Identify
 from .attachments import add_attachments
+from .bridge import Bridge, pass_lifespan
 from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
@@ -31,9 +34,16 @@ from .operation import Operation, Service, Transcriber
 from .playground import add_playground
 from .rejoin import add_rejoin_script
 from .routes import CONVERTERS, ROUTES, at_root
+from .signals import listen_for_stop
 from .websocket import serve_websocket
 
 _LAST_WORDS_SECONDS = 1.0  # of hypercorn's graceful timeout, to end runs and send their endings
+_NOT_RUNNING = (
+    "The runtime is not running. When the app is mounted in another, enter "
+    "`async with app.running():` in the host's lifespan."
+)
+
+logger = logging.getLogger("agui_trio")
 
 
 class App(QuartTrio):
@@ -46,6 +56,7 @@ class App(QuartTrio):
         prefix: str,
         limits: Limits,
         transcriber: Transcriber | None,
+        grace: float,
     ) -> None:
         super().__init__("agui_trio.server", static_folder=None)
         self.config["MAX_CONTENT_LENGTH"] = None  # the gate counts, before anything is buffered
@@ -56,6 +67,9 @@ class App(QuartTrio):
         self._access = access
         self._transcriber = transcriber
         self.public_url: str | None = None
+        self._grace = grace
+        self._stall_seconds = limits.stall_seconds
+        self._home: Home | None = None
         self._service: Service | None = None
         self._gate = Gate(self.asgi_app, prefix, limits)
         self._serving = trio.CancelScope()
@@ -70,35 +84,64 @@ class App(QuartTrio):
         self.register_error_handler(Exception, error_response)
         self.after_serving(self._stop)
 
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if trio.lowlevel.in_trio_task():
+            return await super().__call__(scope, receive, send)
+        if scope["type"] == "lifespan":
+            return await pass_lifespan(super().__call__, scope, receive, send)
+        bridge = Bridge(scope, receive, send, self._stall_seconds)
+        return await bridge.serve(super().__call__, self._home.run if self._home else run_on_trio)
+
     @property
     def service(self) -> Service:
         if self._service is None:
-            raise RequestError(
-                "The runtime is not running. When the app is mounted in another, enter "
-                "`async with app.running():` in the host's lifespan.",
-                status=503,
-                code="NOT_RUNNING",
-            )
+            logger.error(_NOT_RUNNING)
+            raise RequestError(_NOT_RUNNING, status=503, code="NOT_RUNNING")
         return self._service
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Runtime]:
         """Keep the runtime open. Only a host that mounts this app has to enter this itself."""
-        guard_connections()
+        async with entered_on_trio(self._running()) as runtime:
+            yield runtime
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[Runtime]:
         with unwrapped():
             async with self._open_runtime() as runtime, trio.open_nursery() as nursery:
-                nursery.start_soon(self._gate.drop_stalled_readers)
                 nursery.start_soon(runtime.keep_readers_alive)
-                # Only through a connection can an app learn that hypercorn is shutting down.
-                self._gate.on_next_connection = lambda connection: nursery.start_soon(
-                    self._end_runs_at_shutdown, runtime, connection
-                )
+                is_signalled, is_shut_down = trio.Event(), trio.Event()
+                if has_host():
+                    await nursery.start(listen_for_stop, is_signalled)
+                    nursery.start_soon(
+                        self._end_runs_at_signal, runtime, is_signalled, is_shut_down
+                    )
+                else:
+                    self._attend_to_hypercorn(runtime, nursery)
                 self._service = Service(runtime, self._access, self._transcriber, self.public_url)
+                self._home = Home.current()
                 try:
                     yield runtime
+                    if is_signalled.is_set():  # the server has waited only for runs with readers
+                        await is_shut_down.wait()
                 finally:
-                    self._service = self._gate.on_next_connection = None
+                    self._service = self._home = self._gate.on_next_connection = None
                     nursery.cancel_scope.cancel()
+
+    def _attend_to_hypercorn(self, runtime: Runtime, nursery: trio.Nursery) -> None:
+        guard_connections()
+        nursery.start_soon(self._gate.drop_stalled_readers)
+        # Only through a connection can an app learn that hypercorn is shutting down.
+        self._gate.on_next_connection = lambda connection: nursery.start_soon(
+            self._end_runs_at_shutdown, runtime, connection
+        )
+
+    async def _end_runs_at_signal(
+        self, runtime: Runtime, cue: trio.Event, done: trio.Event
+    ) -> None:
+        await cue.wait()
+        await runtime.shut_down(self._grace)
+        done.set()
 
     def _add_operation(self, method: str, rule: str, operation: Operation) -> None:
         async def view(**in_path: str) -> Response:
@@ -185,10 +228,12 @@ def create_app(
     metrics: bool | None = None,
     playground: bool | None = None,
     transcriber: Transcriber | None = None,
+    grace: float = 5,
 ) -> App:
     """An ASGI app for one agent, a mapping of id to agent, or a runtime that is already open.
 
-    What is not given comes from the `AGUI_` settings, in the environment or `.env`.
+    What is not given comes from the `AGUI_` settings, in the environment or `.env`. Under a
+    server on asyncio, live runs get `grace` seconds from the signal to stop.
     """
     settings = Settings.load(needs_keys=identify is None)
     identify = identify or identify_from(settings)
@@ -220,6 +265,7 @@ def create_app(
         )
     if transcriber is not None:
         require_async("transcriber", transcriber)
+        transcriber = partial(call_hook, transcriber)
     if identify is not None:
         require_async("identify hook", identify)
     if isinstance(allowed_hosts, str) or isinstance(cors_origins, str):
@@ -231,7 +277,7 @@ def create_app(
         )
 
     opener = partial(announced, opener, summary(store, identify, settings))
-    app = App(opener, Access(identify, allowed_hosts, origins), prefix, limits, transcriber)
+    app = App(opener, Access(identify, allowed_hosts, origins), prefix, limits, transcriber, grace)
     app.request_class = GatedRequest
     app.public_url = public_url or settings.public_url
     add_attachments(app, lambda: app.service.runtime)

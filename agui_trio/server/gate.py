@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
+from types import coroutine
 from typing import Any
 
 import trio
 from quart_trio.wrappers.request import TrioBody, TrioRequest
 
 from ..limits import Limits
+from ..loops import on_trio
 from .hypercorn import Connection
 
 Scope = dict[str, Any]
@@ -30,20 +32,36 @@ logger = logging.getLogger("agui_trio")
 _body_released: ContextVar[trio.Event] = ContextVar("body_released")
 
 
+@coroutine
+def _driven(waiting: Generator[Any, None, bytes]) -> Generator[Any, None, bytes]:
+    """What an `__await__` returns, as something to await."""
+    return (yield from waiting)
+
+
 class _GatedBody(TrioBody):
     def __await__(self) -> Generator[Any, None, Any]:
-        _body_released.get(trio.Event()).set()
-        return super().__await__()
+        return self._whole().__await__()
 
+    @on_trio
+    async def _whole(self) -> bytes:
+        _body_released.get(trio.Event()).set()
+        return await _driven(super().__await__())
+
+    @on_trio
     async def __anext__(self) -> bytes:
         _body_released.get(trio.Event()).set()
         return await super().__anext__()
 
 
 class GatedRequest(TrioRequest):
-    """Quart would buffer any upload as it comes. This one's is let in when something reads it."""
+    """Quart would buffer any upload as it comes. This one's is let in when something reads it.
+
+    That may be an `identify` hook on asyncio.
+    """
 
     body_class = _GatedBody
+    get_data = on_trio(TrioRequest.get_data)  # type: ignore[assignment,arg-type]
+    _load_form_data = on_trio(TrioRequest._load_form_data)  # type: ignore[arg-type]
 
 
 class Gate:

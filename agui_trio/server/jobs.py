@@ -8,6 +8,7 @@ import trio
 
 from ..actors import Runtime
 from ..errors import unwrapped
+from ..loops import call_hook
 
 logger = logging.getLogger("agui_trio")
 
@@ -28,6 +29,6 @@ async def with_jobs(
 
 async def _logging_failure(job: Job, runtime: Runtime) -> None:
     try:
-        await job(runtime)
+        await call_hook(job, runtime)
     except Exception:
         logger.exception("The job %r failed, and is not started again", job)

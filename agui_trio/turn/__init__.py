@@ -3,7 +3,7 @@
 from .contract import Profile
 from .parts import Identity, Paused
 from .run import Run
-from .turn import Middleware, Pipeline, ToolChoice, ToolSpec, Turn
+from .turn import Middleware, Pipeline, ToolChoice, ToolSpec, Turn, run_pipeline
 from .voice import CallWriter
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "ToolChoice",
     "ToolSpec",
     "Turn",
+    "run_pipeline",
 ]

@@ -49,6 +49,11 @@ def require_async(role: str, function: object) -> None:
     if not callable(function):
         raise ConfigurationError(f"The {role} must be an async function, not {function!r}.")
     name = getattr(function, "__name__", "")
+    if inspect.isasyncgenfunction(function):
+        raise ConfigurationError(
+            f"The {role} {name} yields. Send text with `await turn.say(text)`, or give a function "
+            "that yields events to RelayAgent."
+        )
     is_def = inspect.isfunction(function) and name != "<lambda>"
     if is_def and not inspect.iscoroutinefunction(function):
         raise ConfigurationError(f"The {role} {name} needs `async def`.")

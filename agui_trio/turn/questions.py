@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict
 
 import orjson
 from ag_ui.core import Interrupt
@@ -18,6 +18,14 @@ from .view import TurnView
 
 _HEARD = Memo("answers", list[Answer])
 """By an interrupt's id, the answers that the code which asked it had had before."""
+
+
+class AskOptions(TypedDict, total=False):
+    reason: str
+    """The interrupt's reason. By default it is ``input_required``."""
+    expires_in: float | None
+    """The seconds that the user has to answer in."""
+    metadata: dict[str, Any] | None
 
 
 def own_replies(turn: TurnView) -> list[Answer]:
@@ -54,9 +62,9 @@ class Questions:
         turn: TurnView,
         question: str,
         answer_type: Any,
-        reason: str,
-        expires_in: float | None,
-        metadata: dict[str, Any] | None,
+        reason: str = "input_required",
+        expires_in: float | None = None,
+        metadata: dict[str, Any] | None = None,
     ) -> Any:
         adapter = None if isinstance(answer_type, Mapping) else TypeAdapter(answer_type)
         if adapter is None and (fault := schema_fault(answer_type)):

@@ -11,6 +11,7 @@ from ag_ui.core import TokenUsage
 from ..journal.recorder import Recorder
 from ..journal.records import LateResult, Progress
 from ..loops import Home
+from ..loops.places import Place
 
 Value = TypeVar("Value")
 
@@ -54,4 +55,6 @@ class Run(Protocol):
     def report_late(self, late: LateResult) -> None:
         """Record what came of a call that was given up on, even if the run is over by now."""
 
-    async def resource(self, opener: Callable[[], AbstractAsyncContextManager[Value]]) -> Value: ...
+    async def resource(
+        self, opener: Callable[[], AbstractAsyncContextManager[Value]], place: Place
+    ) -> Value: ...

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from ag_ui.core import Message, RunAgentInput
 from trio.lowlevel import checkpoint_if_cancelled
@@ -12,14 +12,17 @@ from ..journal.handlers import Handler
 from ..journal.records import Answer, Once, Splice
 from ..journal.speaker import Speaker
 from ..loops import at_home, call_in_thread
+from ..loops.places import Place, current_place, place_of
 from ..protocol import parse_json
 from ..protocol.events import checked_message
 from ..protocol.json import copy_json, to_json
 from .parts import ArgumentsWatcher, Identity
-from .questions import Questions, own_replies
+from .questions import AskOptions, Questions, own_replies
 from .run import Run
 from .steps import Steps
 from .voice import CallWriter, TurnVoice
+
+Answered = TypeVar("Answered")
 
 
 class ToolSpec:
@@ -74,9 +77,26 @@ class Turn(TurnVoice):
         """What makes this agent's model calls, for layers that report on them."""
         self.usage = run.usage
         """The run's usage so far. A terminal appends to it."""
-        self.tool_choice: ToolChoice = "auto"
+        self._tool_choice: ToolSpec | str = "auto"
         self.options: dict[str, Any] = {}
         """Fields for the provider's request body, over those of the terminal."""
+
+    @property
+    def tool_choice(self) -> ToolChoice:
+        """Whether the model must call a tool, or which one. A tool's name may be assigned too."""
+        match choice := self._tool_choice:
+            case "auto" | "none" | "required" | ToolSpec():
+                return choice
+            case str() if choice in self.tools:
+                return self.tools[choice]
+        raise ConfigurationError(
+            f'turn.tool_choice is {choice!r}. It must be "auto", "none", "required", or one of '
+            "turn.tools or its name."
+        )
+
+    @tool_choice.setter
+    def tool_choice(self, choice: ToolSpec | str) -> None:
+        self._tool_choice = choice
 
     # Turns made from this one
 
@@ -106,6 +126,7 @@ class Turn(TurnVoice):
         twin.call_id, twin._questions.replies = call_id, list(answers)
         return twin
 
+    @at_home
     def fork_for_subagent(self, subagent_run_id: str) -> "Turn":
         """A subagent's turn: its own history, and none of this turn's instructions or tools."""
         child = self.fork()
@@ -119,6 +140,7 @@ class Turn(TurnVoice):
 
     # For terminals
 
+    @at_home
     async def call(
         self, name: str, arguments: str | Mapping[str, Any] = "", *, call_id: str | None = None
     ) -> CallWriter:
@@ -150,21 +172,30 @@ class Turn(TurnVoice):
 
     # For tools
 
+    @overload
+    async def ask(self, question: str, **options: Unpack[AskOptions]) -> str: ...
+
+    @overload
+    async def ask(
+        self, question: str, answer_type: type[Answered], **options: Unpack[AskOptions]
+    ) -> Answered: ...
+
+    @overload
+    async def ask(self, question: str, answer_type: Any, **options: Unpack[AskOptions]) -> Any: ...
+
+    @at_home
     async def ask(
         self,
         question: str,
         answer_type: Any = str,
-        *,
-        reason: str = "input_required",
-        expires_in: float | None = None,
-        metadata: dict[str, Any] | None = None,
+        **options: Unpack[AskOptions],
     ) -> Any:
         """The user's answer, as `answer_type`: a Python type, or a JSON Schema.
 
         The run pauses here. When it resumes, the asking tool runs again from its start, and this
         call returns the answer, or raises `ToolError` if it was cancelled or came too late.
         """
-        return self._questions.ask(self, question, answer_type, reason, expires_in, metadata)
+        return self._questions.ask(self, question, answer_type, **options)
 
     async def once(self, name: str, function: Callable[[], Any]) -> Any:
         """What `function` returns, as JSON. It is stored with the call, under `name`.
@@ -172,13 +203,17 @@ class Turn(TurnVoice):
         When the tool starts again after a question or a crash, this gives the stored value and
         does not call `function`. A synchronous function runs in a thread.
         """
+        return await self._once(name, function, place_of(function, current_place()))
+
+    @at_home
+    async def _once(self, name: str, function: Callable[[], Any], place: Place) -> Any:
         await checkpoint_if_cancelled()
         progress = self._recorder.branch.work.calls.get(self.call_id or "")
         if self.call_id is None or progress is None:
             raise ConfigurationError("turn.once works only in a server tool, until it returns.")
         if name in progress.once:
             return copy_json(progress.once[name])
-        returned = await call_in_thread(function, limiter=self.run.threads)
+        returned = await call_in_thread(function, limiter=self.run.threads, place=place)
         try:
             value = parse_json(to_json(returned))
         except ValueError as error:
@@ -186,3 +221,14 @@ class Turn(TurnVoice):
         self._recorder.keep(Once(self.call_id, name, value))
         await self.run.commit(sync=True)
         return copy_json(value)
+
+
+async def run_pipeline(pipeline: Pipeline, turn: Turn) -> None:
+    """Call an agent or a terminal, and notice if its answer would reach nobody."""
+    size = turn.run.recorder.size
+    returned = await pipeline(turn)  # type: ignore[func-returns-value]
+    if isinstance(returned, str) and returned and turn.run.recorder.size == size:
+        raise ConfigurationError(
+            f"{getattr(pipeline, '__name__', type(pipeline).__name__)} returned its text, which "
+            "sends nothing. Write `await turn.say(text)`."
+        )

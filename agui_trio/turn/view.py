@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any
 
 from ag_ui.core import Message, RunAgentInput, ToolCall
@@ -10,6 +11,7 @@ from ag_ui.core import Message, RunAgentInput, ToolCall
 from ..journal.memos import NOTE, Memo, MemoView
 from ..journal.records import Kept
 from ..loops import at_home
+from ..loops.places import current_place, place_of
 from ..protocol import last_text
 from ..protocol.json import copy_json
 from .parts import Identity
@@ -101,5 +103,9 @@ class TurnView:
         self._recorder.keep(Kept(kind.name, key, copy_json(kind.dump(value))))
 
     async def resource(self, opener: Callable[[], AbstractAsyncContextManager[Value]]) -> Value:
-        """What `opener` yields. It is entered once per runtime, in a task of its own."""
-        return await self.run.resource(opener)
+        """What `opener` yields. It is entered once per runtime, in a task of its own.
+
+        That task is on the loop of the code that first asks for it.
+        """
+        place = place_of(opener, current_place())
+        return await self._home.run(partial(self.run.resource, opener, place))

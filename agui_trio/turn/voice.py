@@ -1,8 +1,10 @@
 """How terminals and tools speak. In a cancelled scope each async call raises, and sends nothing."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
+from threading import get_ident
 from typing import Any
 
 from ag_ui.core import (
@@ -19,7 +21,7 @@ from ..errors import ProtocolError
 from ..journal.merge import merged
 from ..journal.recorder import DeltaStream
 from ..journal.speaker import Speaker
-from ..loops import at_home
+from ..loops import Home, at_home
 from ..protocol import new_id, parse_json
 from ..protocol.json import copy_json, to_json
 from .parts import ArgumentsWatcher
@@ -40,17 +42,21 @@ class TurnVoice(TurnView):
 
     async def say(self, text: str) -> None:
         """Add to the assistant's message."""
+        if get_ident() != self._home.thread:  # `at_home` would cost every token a call
+            return await _from_afar(self._home, self._speaker.say, self.say, text)
         await checkpoint_if_cancelled()
         if _is_text(text):
             self._speaker.say(text)
-        await self.run.pace()
+        return await self.run.pace()
 
     async def think(self, text: str) -> None:
         """Add to the reasoning."""
+        if get_ident() != self._home.thread:
+            return await _from_afar(self._home, self._speaker.think, self.think, text)
         await checkpoint_if_cancelled()
         if _is_text(text):
             self._speaker.think(text)
-        await self.run.pace()
+        return await self.run.pace()
 
     async def end_thought(self, signature: str | None = None) -> None:
         """Close the reasoning. A `signature` comes back as its message's `encrypted_value`."""
@@ -62,7 +68,7 @@ class TurnVoice(TurnView):
 
     async def emit(self, event: Event) -> None:
         """Send any event but `RUN_*`. An illegal one raises `ProtocolError` and is not sent."""
-        await self._send(self._emit, event)
+        await self._send(self.emit_nowait, event)
 
     async def update_state(self, change: Callable[[Any], Any]) -> None:
         """Replace the state by `change(state)`, in one step that no parallel tool can split.
@@ -102,12 +108,15 @@ class TurnVoice(TurnView):
         """Set `RUN_FINISHED.result`."""
         self.run.result = parse_json(to_json(result))
 
+    @at_home
     async def _send(self, write: Callable[[Any], None], value: Any) -> None:
         await checkpoint_if_cancelled()
         write(value)
         await self.run.pace()
 
-    def _emit(self, event: Event) -> None:
+    @at_home
+    def emit_nowait(self, event: Event) -> None:
+        """`emit`, for a layer that awaits `run.pace()` itself."""
         if self.subagent_run_id and isinstance(event, MessagesSnapshotEvent):
             raise ProtocolError("A subagent's MESSAGES_SNAPSHOT would replace its parent's.")
         if self.subagent_run_id and getattr(event, "subagent_run_id", ...) is None:
@@ -160,17 +169,30 @@ class CallWriter:
         self._watcher = watcher
 
     async def write(self, fragment: str) -> None:
+        if get_ident() != self._home.thread:
+            if self._watcher is not None:
+                return await self._home.run(partial(self.write, fragment))
+            record = partial(self._run.recorder.write, self._stream)
+            return await _from_afar(self._home, record, self.write, fragment)
         await checkpoint_if_cancelled()
         if _is_text(fragment):
             self._run.recorder.write(self._stream, fragment)
             if self._watcher is not None:
                 await self._watcher(fragment)
-        await self._run.pace()
+        return await self._run.pace()
 
     @at_home
     def sign(self, signature: str) -> None:
         """Attach an opaque value, which comes back as the call's `encrypted_value`."""
         self._speaker.sign_call(self.id, signature)
+
+
+async def _from_afar(
+    home: Home, write: Callable[[str], None], method: Callable[[str], Awaitable[None]], text: str
+) -> None:
+    """Most deltas from asyncio are written without waiting. The rest go through their `method`."""
+    if not (_is_text(text) and home.post(write, text)):
+        await home.run(partial(method, text))
 
 
 def _is_text(delta: object) -> bool:

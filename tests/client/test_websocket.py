@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -17,6 +18,8 @@ from tests.support.serving import serving_app
 from tests.support.streams import body
 
 from .helpers import served
+
+pytestmark = pytest.mark.usefixtures("host")
 
 
 async def stalls(turn):
@@ -173,7 +176,7 @@ async def test_an_idle_socket_gets_keep_alives():
 
 
 async def test_a_reader_that_stalls_is_dropped_and_the_run_finishes():
-    finished = trio.Event()
+    finished = threading.Event()
 
     async def floods(turn):
         for _ in range(2000):
@@ -183,7 +186,7 @@ async def test_a_reader_that_stalls_is_dropped_and_the_run_finishes():
     app = create_app(floods, store="memory", limits=Limits(stall_seconds=0.3))
     async with serving_app(app) as url, socket_to(url) as socket:
         await socket.send(1, "agent/run", body=body("Hi"))
-        await finished.wait()
+        await trio.to_thread.run_sync(finished.wait)
         while app.service.runtime.statistics().readers:
             await trio.sleep(0.05)
         with pytest.raises(ConnectionClosed):
@@ -198,10 +201,10 @@ async def test_a_client_that_floods_without_reading_is_closed(monkeypatch):
             await turn.say("x" * 200_000)
         written.set()
 
-    written = trio.Event()
+    written = threading.Event()
     async with served(big) as url, socket_to(url) as socket:
         await socket.send(0, "agent/run", body=body("Hi"))
-        await written.wait()
+        await trio.to_thread.run_sync(written.wait)
         with pytest.raises(ConnectionClosed) as raised:
             for _ in range(1000):
                 await socket.connection.send_message("{")
@@ -209,7 +212,10 @@ async def test_a_client_that_floods_without_reading_is_closed(monkeypatch):
     assert raised.value.reason.code in (1008, 1006)  # what is unread can reset the connection
 
 
-async def test_at_shutdown_a_run_ends_and_then_the_socket_closes():
+async def test_at_shutdown_a_run_ends_and_then_the_socket_closes(host):
+    if host == "uvicorn":
+        pytest.skip("uvicorn closes its sockets itself, at once")
+
     async def slow(turn):
         await turn.say("So far")
         await trio.sleep(0.2)

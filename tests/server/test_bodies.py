@@ -3,9 +3,9 @@
 import json
 import tracemalloc
 
+import anyio
 import httpx
 import pytest
-import trio
 from hypothesis import given
 from hypothesis import strategies as st
 from quart import request
@@ -17,6 +17,8 @@ from agui_trio.limits import MIB, Limits
 from agui_trio.protocol.json import parse_request
 from agui_trio.testing import Scripted
 from tests.support.serving import serving, serving_app
+
+pytestmark = pytest.mark.usefixtures("host")
 
 AGENT = Agent(Scripted())
 JSON = {"content-type": "application/json"}
@@ -70,7 +72,7 @@ async def upload(mebibytes):
 )
 async def test_an_upload_that_nothing_reads_is_not_held(method, path, status):
     async def slow_refusal(request):
-        await trio.sleep(0.3)
+        await anyio.sleep(0.3)
 
     async with serving(AGENT, identify=slow_refusal) as http:
         await http.get("/health")

@@ -1,6 +1,7 @@
 """Every way into the server, on real sockets."""
 
 import json
+import threading
 from contextlib import asynccontextmanager
 
 import httpx
@@ -14,6 +15,8 @@ from agui_trio.errors import ConfigurationError
 from agui_trio.testing import Scripted
 from tests.support.serving import serving, serving_app
 from tests.support.streams import body, checked, connect, events_of, live, reduced, run, text
+
+pytestmark = pytest.mark.usefixtures("host")
 
 RUN = "/agent/default/run"
 JSON = {"content-type": "application/json"}
@@ -163,10 +166,10 @@ async def test_silence_is_filled_with_comments_that_are_not_stored():
 
 
 async def test_a_run_outlives_its_request_and_a_retry_resumes_it():
-    proceed = trio.Event()
+    proceed = threading.Event()
 
     async def wait(turn):
-        await proceed.wait()
+        await trio.to_thread.run_sync(proceed.wait)
 
     request = body("Hi")
     async with serving(Scripted(["One ", wait, "two."])) as http:
@@ -219,11 +222,12 @@ async def test_an_open_runtime_is_served_as_it_is():
             assert reduced(await connect(http)).messages[-1].content == "From the program"
 
 
-async def test_an_app_can_be_served_twice_and_under_a_root_path():
+async def test_an_app_can_be_served_twice_and_under_a_root_path(host):
     app = create_app(echo, store="memory")
     for root in ("", "/root"):
         async with serving_app(app, root_path=root) as url, httpx.AsyncClient(base_url=url) as http:
-            assert text(await run(http, "Hi", path=root)) == "Hi"
+            path = root if host == "hypercorn" else ""  # uvicorn expects a proxy to strip it
+            assert text(await run(http, "Hi", path=path)) == "Hi"
 
 
 async def test_the_app_works_mounted_in_starlette_once_the_host_runs_it():

@@ -11,6 +11,8 @@ from agui_trio.testing import Scripted
 from tests.support.serving import serving
 from tests.support.streams import body, connect, live, reduced, run, text
 
+pytestmark = pytest.mark.usefixtures("host")
+
 KEYS = api_keys({"key-a": "ann", "key-b": "bob"})
 ANN = {"authorization": "Bearer key-a", "content-type": "application/json"}
 BOB = ANN | {"authorization": "Bearer key-b"}
