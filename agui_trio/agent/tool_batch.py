@@ -7,19 +7,29 @@ from typing import Any
 
 import outcome
 import trio
-from ag_ui.core import FunctionCall, Interrupt, ToolCallResultEvent
+from ag_ui.core import FunctionCall, Interrupt, ToolCall, ToolCallResultEvent
 
 from ..errors import ProtocolError, ToolError
+from ..journal.memos import Memo
 from ..journal.records import CallPaused, LateResult, Progress
 from ..loops.worker import OnLate
 from ..protocol import new_id
 from ..protocol.unanswered import CRASHED
 from ..tools import Invocation, Tool, ToolHandler
-from ..tools.approval import APPROVAL_REASON, APPROVAL_SCHEMA, approval_question, require_yes
+from ..tools.approval import (
+    APPROVAL_REASON,
+    APPROVAL_SCHEMA,
+    approval_question,
+    blind_approval,
+    require_yes,
+)
 from ..tools.results import Result, result_from, result_of, within_time_limit
 from ..tools.widgets import WidgetTool
 from ..turn import Paused, Turn
 from .drawing import draw_widget
+
+_QUESTIONS = Memo("approval_questions", str)
+"""By a call's id, what its approval asked, if the tool worded that itself."""
 
 
 class ToolBatch:
@@ -75,16 +85,7 @@ class ToolBatch:
         if not isinstance(tool, Tool):
             raise ToolError(f"There is no tool called {function.name!r}.", code="UNKNOWN_TOOL")
         arguments = tool.parse(function.arguments)
-        # Once asked, the answer decides, even if the test on the arguments would now pass.
-        question = approval_question(tool.name)
-        was_asked = any(answer.interrupt.message == question for answer in progress.answers)
-        if is_gated := was_asked or tool.needs_approval(arguments):
-            expires_in = tool.approval_expires_in
-            require_yes(
-                await turn.ask(
-                    question, APPROVAL_SCHEMA, reason=APPROVAL_REASON, expires_in=expires_in
-                )
-            )
+        is_gated = await self._pass_approval(call_id, Invocation(tool, arguments, turn), progress)
         await turn.run.commit_call(call_id, approved=is_gated)
         # A late result would pass none of the layers that may be there to keep it from someone.
         is_screened = bool(turn.tool_middleware or self._recorder.handlers)
@@ -93,6 +94,29 @@ class ToolBatch:
         for layer in reversed(turn.tool_middleware):
             handler = partial(_wrapped, layer, handler)
         return await handler(Invocation(tool, arguments, turn))
+
+    async def _pass_approval(self, call_id: str, call: Invocation, progress: Progress) -> bool:
+        """Whether the call needed one. Once asked, the answer decides, whatever changes since."""
+        tool, turn = call.tool, call.turn
+        question = turn.memo(_QUESTIONS).get(call_id, approval_question(tool.name))
+        if not any(answer.interrupt.message == question for answer in progress.answers):
+            if not await tool.needs_approval(call.arguments):
+                return False
+            if tool.question is None and self._hides_arguments(call_id):
+                raise blind_approval(tool.name)
+            if (worded := await tool.approval_question(call.arguments)) != question:
+                turn.keep(_QUESTIONS, call_id, question := worded)
+        expires_in = tool.approval_expires_in
+        require_yes(
+            await turn.ask(question, APPROVAL_SCHEMA, reason=APPROVAL_REASON, expires_in=expires_in)
+        )
+        return True
+
+    def _hides_arguments(self, call_id: str) -> bool:
+        branch = self._recorder.branch
+        return _has_arguments(branch.history.call(call_id)) and not _has_arguments(
+            branch.shown.call(call_id)
+        )
 
     def _report(self, call_id: str, result: Result) -> None:
         """Not through the turn, so that a stop cannot lose the result of a call that finished."""
@@ -127,6 +151,10 @@ class ToolBatch:
         if is_screened:
             content = f"Error: The tool {name} failed." if code else f"The tool {name} finished."
         self._turn.run.report_late(LateResult(call_id, content, code))
+
+
+def _has_arguments(call: ToolCall | None) -> bool:
+    return call is not None and call.function.arguments.strip("{} \n") != ""
 
 
 def _interrupts(raised: BaseException) -> list[Interrupt]:

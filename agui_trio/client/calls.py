@@ -15,7 +15,7 @@ from ..loops import call_in_thread
 from ..protocol import new_id
 from ..protocol.unanswered import NO_RESULT, STOPPED, missing_result
 from ..tools import Tool
-from ..tools.approval import APPROVAL_REASON, approval_question, require_yes
+from ..tools.approval import APPROVAL_REASON, require_yes
 from ..tools.function import parse_arguments
 from ..tools.results import Result, result_of, within_time_limit
 
@@ -110,18 +110,18 @@ class Responder:
             problem = ArgumentsError(call.id, error.message)
             logger.warning("The tool %r did not run: %r", call.name, problem.message)
             raise problem from None
-        if tool.needs_approval(arguments):
-            await self._require_approval(call)
+        if await tool.needs_approval(arguments):
+            await self._require_approval(call, await tool.approval_question(arguments))
         return await within_time_limit(tool, partial(tool.run, arguments))
 
-    async def _require_approval(self, call: Call) -> None:
+    async def _require_approval(self, call: Call, wording: str) -> None:
         if self.handler is None:
             logger.warning("The tool %r needs approval: give the client on_interrupt", call.name)
             raise ToolError("Nobody could approve this call, so it did not run.", code="DECLINED")
         question = Interrupt(
             id=new_id(),
             reason=APPROVAL_REASON,
-            message=approval_question(call.name),
+            message=wording,
             tool_call_id=call.id,
             metadata={"name": call.name, "arguments": call.arguments},
         )

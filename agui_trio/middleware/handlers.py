@@ -1,7 +1,8 @@
 """Layers that watch or rewrite a run's events on their way to clients."""
 
+import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from ..errors import ConfigurationError
 from ..journal.handlers import Handler
 from ..protocol import calls_of
 from ..tools import Tool
+from ..tools.approval import blind_approval
+from ..tools.function import Question
 from ..turn import Pipeline, ToolSpec, Turn
 
 HIDDEN_RESULT = "[Hidden]"
@@ -58,12 +61,22 @@ class HideTools:
     """Clients see that these server tools were called, but not their arguments or results.
 
     Of a hidden sub-agent they see the start, the end and the names of the tools that it calls.
+    A hidden tool that needs approval must word its `question`. For a toolset's tools, give those
+    functions here, as `questions`, by the tool's name.
     """
 
     once_per_run = True
 
-    def __init__(self, *tools: str | ToolSpec | Callable[..., Any]) -> None:
+    def __init__(
+        self, *tools: str | ToolSpec | Callable[..., Any], questions: Mapping[str, Question] = {}
+    ) -> None:
         self._hidden = [(tool, _name_of(tool)) for tool in tools]
+        self._questions = questions
+        for tool in tools:
+            if isinstance(tool, Tool) and tool.approval and tool.parameters.get("properties"):
+                if tool.question or tool.name in questions:
+                    continue
+                raise blind_approval(tool.name)
 
     async def __call__(self, turn: Turn, call_next: Pipeline) -> None:
         ours = [tool for tool in turn.tools.values() if isinstance(tool, Tool)]
@@ -72,6 +85,10 @@ class HideTools:
             names |= {tool.name for tool in ours if tool.function == given} or {name}
         if not turn.ephemeral and (unknown := names - turn.tools.keys()):
             turn.log.warning("HideTools names %s, which this agent lacks", sorted(unknown))
+        for tool in ours:
+            if tool.name in self._questions:
+                turn.tools[tool.name] = worded = copy.copy(tool)
+                worded.question = self._questions[tool.name]
         turn.intercept(_Mask(names, turn))
         await call_next(turn)
 

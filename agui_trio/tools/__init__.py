@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..lazy import lazy_exports
+from .dependencies import Depends
 from .function import Invocation, Tool, ToolHandler, ToolMiddleware, Toolset
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "SECRET_FILES",
+    "Depends",
     "Fetch",
     "Invocation",
     "Shell",

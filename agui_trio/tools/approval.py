@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ToolError
+from ..errors import ConfigurationError, ToolError
 
 APPROVAL_REASON = "tool_call"
 APPROVAL_SCHEMA = {
@@ -15,6 +15,13 @@ APPROVAL_SCHEMA = {
 
 def approval_question(tool_name: str) -> str:
     return f"Allow {tool_name}?"
+
+
+def blind_approval(tool_name: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"The tool {tool_name} needs approval, but its arguments are hidden, so the user would "
+        "approve blind. Give it question=, a function that words the question from the arguments."
+    )
 
 
 def require_yes(answer: Any) -> None:

@@ -1,28 +1,30 @@
 """Server tools: typed functions, or a JSON Schema and a handler."""
 
 import inspect
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from ..errors import ConfigurationError, ToolError
+from ..loops import call_hook, run_on_trio
+from ..loops.places import is_async, place_of, run_at
 from ..loops.worker import OnLate, call_in_thread
 from ..turn import ToolSpec, Turn
+from .approval import approval_question
 from .arguments import Schema, read_json
+from .parameters import name_of
 from .signature import (
     Arguments,
     SchemaSignature,
     Signature,
     TypedSignature,
     describe_function,
-    name_of,
 )
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
-
-Approval = bool | Callable[[Arguments], bool]
+Approval = bool | Callable[[Arguments], bool | Awaitable[bool]]
+Question = Callable[[Arguments], str | Awaitable[str]]
 
 
 class Tool(ToolSpec):
@@ -30,8 +32,9 @@ class Tool(ToolSpec):
 
     A parameter of type `Turn` gets the turn. A synchronous function runs in a thread. With
     `approval`, true or a test on the validated arguments, each call first waits for the user,
-    for `approval_expires_in` seconds if that is given. `timeout` bounds one call. A `repeatable`
-    tool does no harm if it runs twice, so it starts again if its process dies during a call.
+    for `approval_expires_in` seconds if that is given. `question` words what the user is asked,
+    from those arguments. `timeout` bounds one call. A `repeatable` tool does no harm if it runs
+    twice, so it starts again if its process dies during a call.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Tool(ToolSpec):
         name: str | None = None,
         description: str | None = None,
         approval: Approval = False,
+        question: Question | None = None,
         approval_expires_in: float | None = None,
         timeout: float | None = 60,
         repeatable: bool = False,
@@ -53,13 +57,16 @@ class Tool(ToolSpec):
                 f"A tool must be a function, a Tool or a Toolset, not a {type(function).__name__}."
             )
         name = name or name_of(function)
-        if not name or not _NAME.fullmatch(name):
+        if not name.strip() or name == "<lambda>" or not name.isprintable():
+            raise ConfigurationError(f"{name!r} cannot be a tool's name. Pass name=...")
+        if question is not None and not (approval and callable(question)):
             raise ConfigurationError(
-                f"The tool name {name!r} must be 1 to 64 letters, digits, _ or -. Pass name=..."
+                f"The `question` of {name} must be a function of the arguments, beside `approval`."
             )
         self.function = function
         self._signature = signature or TypedSignature(function)
-        self._approval = approval
+        self.approval = approval
+        self.question = question
         self.approval_expires_in = approval_expires_in
         self.timeout = timeout
         self.repeatable = repeatable
@@ -84,18 +91,30 @@ class Tool(ToolSpec):
         """The model's JSON as validated arguments. Raises `ToolError`, for the model to read."""
         return self._signature.validate(parse_arguments(arguments, self._signature.reading))
 
-    def needs_approval(self, arguments: Arguments) -> bool:
-        return bool(self._approval(arguments) if callable(self._approval) else self._approval)
+    async def needs_approval(self, arguments: Arguments) -> bool:
+        test = self.approval
+        return bool(await call_hook(test, arguments) if callable(test) else test)
+
+    async def approval_question(self, arguments: Arguments) -> str:
+        if self.question is None:
+            return approval_question(self.name)
+        text = await call_hook(self.question, arguments)
+        if not (isinstance(text, str) and text.strip()):
+            raise ConfigurationError(f"The `question` of {self.name} must return its text.")
+        return text
 
     async def run(
         self, arguments: Arguments, turn: Turn | None = None, on_late: OnLate | None = None
     ) -> Any:
         """Call the function with what `parse` gave. A client's local tool has no turn."""
         call = self._signature.bind(self.function, arguments, turn)
-        if _is_async(self.function):
-            return await call()
+        place = place_of(self.function)
+        if is_async(self.function):
+            return await run_at(place, call)
         limiter = turn.run.threads if turn else None
-        return await call_in_thread(call, limiter=limiter, on_late=on_late)
+        return await run_on_trio(
+            partial(call_in_thread, call, limiter=limiter, on_late=on_late, place=place)
+        )
 
 
 def parse_arguments(text: str, schema: Schema | None = None) -> Arguments:
@@ -108,10 +127,6 @@ def parse_arguments(text: str, schema: Schema | None = None) -> Arguments:
     if not isinstance(value, dict):
         raise ToolError("The arguments must be a JSON object.", code="BAD_ARGUMENTS")
     return value
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 class Toolset(ABC):

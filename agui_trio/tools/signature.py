@@ -1,11 +1,10 @@
 """What a tool takes: the schema for the model, and the check on what the model sends."""
 
 import inspect
-import sys
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, Protocol, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Protocol, get_args, get_origin
 
 from pydantic import (
     ConfigDict,
@@ -18,14 +17,19 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..errors import ConfigurationError, ToolError
+from ..loops.places import is_async
 from ..protocol import describe
 from ..protocol.json import to_json
 from ..protocol.schema import schema_fault, schema_problems
 from ..turn import Turn
 from .arguments import DECIMAL, Schema
+from .dependencies import Dependencies, Needs
 from .docstrings import split_docstring
+from .parameters import hint_of, innermost, name_of, parameters_of
 
 Arguments = dict[str, Any]
+
+logger = logging.getLogger("agui_trio")
 
 
 class Signature(Protocol):
@@ -45,23 +49,13 @@ def _invalid(problems: str) -> ToolError:
     return ToolError(f"The arguments are invalid: {problems}", code="BAD_ARGUMENTS")
 
 
-def _innermost(function: Callable[..., Any]) -> Any:
-    """What a partial or a decorator stands for."""
-    function = inspect.unwrap(function)
-    return _innermost(function.func) if isinstance(function, partial) else function
-
-
 def _docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    inner = _innermost(function)
+    inner = innermost(function)
     call = type(inner).__call__
     documented = call if inspect.isfunction(call) and call.__doc__ else inner
     own = getattr(function, "__dict__", {}).get("__doc__")
     text = inspect.cleandoc(own or inspect.getdoc(documented) or "")
     return split_docstring(text, inspect.signature(inner).parameters)
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    return getattr(function, "__name__", "") or getattr(_innermost(function), "__name__", "")
 
 
 def describe_function(function: Callable[..., Any]) -> str:
@@ -76,43 +70,6 @@ class _WithoutTitles(GenerateJsonSchema):
 class _WithDecimals(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
         return {"type": DECIMAL}
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Without those that a partial has fixed, which the model must not override."""
-    inner = _innermost(function)
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ConfigurationError(f"The tool {inner!r} must return its result, not yield it.")
-    fixed = inspect.unwrap(function)
-    hidden = fixed.keywords if isinstance(fixed, partial) else {}
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError) as error:
-        raise ConfigurationError(f"{function!r} cannot be a tool: {error}.") from error
-    return [parameter for name, parameter in parameters.items() if name not in hidden]
-
-
-def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """Evaluated one by one: the return type, say, may be imported only for type checkers."""
-    if parameter.annotation is parameter.empty:
-        return Turn if parameter.name == "turn" else Any
-    inner = _innermost(function)
-    module = sys.modules.get(getattr(inner, "__module__", ""))
-    names = {"Turn": Turn, **getattr(inner, "__globals__", vars(module) if module else {})}
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-    try:
-        return get_type_hints(holder, names, {}, include_extras=True)["hint"]
-    except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        raise ConfigurationError(
-            f"The type of `{parameter.name}` in the tool {inner!r} cannot be resolved: {error}. "
-            "Define or import it at the top level of the module."
-        ) from error
-
-
-def _is_turn(hint: Any) -> bool:
-    if get_origin(hint) is Annotated:
-        return _is_turn(get_args(hint)[0])
-    return bool(hint in (Turn, Turn | None))
 
 
 def _annotated_texts(hint: Any) -> Iterator[str]:
@@ -139,26 +96,37 @@ def _inexpressible(function: Callable[..., Any], hints: Mapping[str, Any]) -> Co
 
 class TypedSignature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._turn_names: list[str] = []
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            inner = innermost(function)
+            raise ConfigurationError(f"The tool {inner!r} must return its result, not yield it.")
+        self._needs = Needs()
         self._positional: list[str] = []
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         hints: dict[str, Any] = {}
-        for parameter in _parameters(function):
+        for parameter in parameters_of(function):
             name = parameter.name
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise ConfigurationError(f"A tool's parameters need names, unlike `{parameter}`.")
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional.append(name)
-            hint = _hint(function, parameter)
-            if _is_turn(hint):
-                self._turn_names.append(name)
+            hint = hint_of(function, parameter)
+            if self._needs.take(parameter, hint):
                 continue
+            if parameter.annotation is parameter.empty:
+                logger.warning(
+                    "`%s` in the tool %s has no type, so the model must guess, and may send "
+                    "anything. Add a hint, such as `%s: str`.",
+                    *(name, name_of(function), name),
+                )
             # Numbered fields: a parameter may be called `json`, `schema` or `_id`.
             field = f"field_{len(fields)}"
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[field] = (Annotated[hint, Field(alias=name)], default)
             self._names[field], hints[name] = name, hint
+        self._dependencies = Dependencies(self._needs)
+        if not is_async(function):
+            self._dependencies.check_for_sync_tool()
         try:
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
             schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
@@ -183,9 +151,42 @@ class TypedSignature:
     def bind(
         self, function: Callable[..., Any], arguments: Arguments, turn: Turn | None
     ) -> Callable[[], Any]:
-        named = arguments | dict.fromkeys(self._turn_names, turn)
-        positional = [named.pop(name) for name in self._positional]
-        return partial(function, *positional, **named)
+        def call(**given: Any) -> Any:
+            named = arguments | given
+            positional = [named.pop(name) for name in self._positional]
+            return function(*positional, **named)
+
+        if not self._needs.providers:
+            return partial(call, **self._needs.given(turn, {}))
+        around = self._dependencies.around if is_async(function) else self._dependencies.around_sync
+        return partial(around, call, turn)
+
+
+class ValueSignature:
+    """One value of any type. If it has fields they are the arguments, and else it is `result`."""
+
+    def __init__(self, value_type: Any) -> None:
+        try:
+            self.adapter: TypeAdapter[Any] = TypeAdapter(value_type)
+            self._is_flat = "properties" in self.adapter.json_schema()
+            box = create_model("Result", result=(value_type, ...))
+        except PydanticUserError as error:
+            raise ConfigurationError(f"JSON cannot express the output {value_type!r}.") from error
+        self._arguments: TypeAdapter[Any] = self.adapter if self._is_flat else TypeAdapter(box)
+        self.schema: Schema = self._arguments.json_schema(schema_generator=_WithoutTitles)
+        self.reading: Schema = self._arguments.json_schema(schema_generator=_WithDecimals)
+
+    def validate(self, value: Arguments) -> Arguments:
+        try:
+            parsed = self._arguments.validate_json(to_json(value))
+        except ValidationError as error:
+            raise _invalid(describe(error)) from None
+        return {"result": parsed if self._is_flat else parsed.result}
+
+    def bind(
+        self, function: Callable[..., Any], arguments: Arguments, turn: Turn | None
+    ) -> Callable[[], Any]:
+        return partial(function, turn)
 
 
 def check_schema(schema: Mapping[str, Any], *, patterns: bool = True) -> None:

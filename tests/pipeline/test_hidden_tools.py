@@ -18,6 +18,9 @@ async def lookup(key: str) -> str:
     return f"secret-value of {key}"
 
 
+GATED = Tool(lookup, approval=True, question=lambda arguments: f"Look up {arguments['key'][-3:]}?")
+
+
 def hiding(terminal, tool=lookup, *layers, others=()):
     return Agent(terminal, tools=[tool, *others], middleware=[HideTools(tool), *layers])
 
@@ -88,11 +91,11 @@ async def test_an_error_result_is_hidden_too(call):
     assert terminal.requests[1].messages[-1].error in ("secret-code", "BAD_ARGUMENTS")
 
 
-async def test_an_approval_names_only_the_tool_and_its_result_stays_hidden_after_a_restart(
+async def test_an_approval_has_the_tools_own_words_and_its_result_stays_hidden_after_a_restart(
     tmp_path,
 ):
     terminal = Scripted(LOOKUP, "Done.")
-    agent = hiding(terminal, Tool(lookup, approval=True))
+    agent = hiding(terminal, GATED)
     store, first = f"sqlite:{tmp_path}/threads.db", user("Go")
     async with serving(agent, store=store) as http:
         paused = await run(http, first)
@@ -104,6 +107,7 @@ async def test_an_approval_names_only_the_tool_and_its_result_stays_hidden_after
         )
         assert "secret" not in wire(paused, resumed) + await all_a_client_can_read(http)
 
+    assert paused[-1].outcome.interrupts[0].message == "Look up key?"
     assert of_type(resumed, "MESSAGES_SNAPSHOT")
     assert results(resumed) == ["[Hidden]"]
     assert seen(terminal.requests[1])[-1] == ("tool", "secret-value of secret-key")
@@ -143,7 +147,7 @@ async def test_a_joiner_and_a_stop_in_mid_call_see_nothing():
 
 async def test_a_hidden_sub_agent_keeps_its_words_and_its_tools_to_itself():
     inner = Scripted([Think("secret thought"), "secret words", LOOKUP], "secret answer")
-    child = Agent(inner, tools=[Tool(lookup, approval=True)]).as_tool("helper", "")
+    child = Agent(inner, tools=[GATED]).as_tool("helper", "")
     outer = Scripted(Call("helper", {"task": "secret task"}), "Done.")
     async with serving_app(create_app(hiding(outer, child), store="memory")) as url:
         events, held, reloaded = await official_client(

@@ -1,6 +1,5 @@
 """The toolset: which of the servers' tools a run gets, and under whose credentials."""
 
-import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ import mcp.types
 import trio
 
 from ...errors import ConfigurationError
+from ...loops import call_hook
 from ...turn import Profile, Turn
 from ..function import Approval, Tool, Toolset
 from ..signature import Arguments
@@ -108,8 +108,7 @@ class MCP(Toolset):
         key = Key(name)
         if name in self._credentials:
             with trio.fail_after(self._wait):
-                given = self._credentials[name](turn)
-                values = await given if inspect.isawaitable(given) else given
+                values = await call_hook(self._credentials[name], turn)
             if values is None:
                 return []
             key = Key(name, turn.identity.id if turn.identity else None, frozenset(values.items()))
