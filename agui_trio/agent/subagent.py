@@ -12,10 +12,12 @@ from ag_ui.core import (
 
 from ..errors import AguiError, ToolError, sole_exception
 from ..journal.memos import CHILDREN
+from ..loops.places import report_wrong_loop
 from ..protocol import last_text, new_id
 from ..tools import Tool
-from ..turn import Paused, Pipeline, Turn
+from ..turn import Paused, Pipeline, Turn, run_pipeline
 from ..turn.contract import Profile, profile_of, require_async
+from .output import SUBAGENT_OUTPUTS
 
 _ENDED = "the sub-agent ended"
 
@@ -71,7 +73,7 @@ class SubAgent(Tool):
             )
         )
         try:
-            await self._agent(child)
+            await run_pipeline(self._agent, child)
             await child.end_message()
         except BaseException as raised:
             cause = sole_exception(raised)
@@ -90,7 +92,8 @@ class SubAgent(Tool):
                 raise error from cause
             raise
         _end(turn, SubagentFinishedEvent(subagent_run_id=child_id), _ENDED)
-        return last_text(child.history, "assistant") or f"{self.name} finished without an answer."
+        answer = turn.memo(SUBAGENT_OUTPUTS).get(child_id) or last_text(child.history, "assistant")
+        return answer or f"{self.name} finished without an answer."
 
     def _child_id(self, turn: Turn) -> str:
         """A call that starts again finds its child. One that is retried at once gets a new one."""
@@ -105,6 +108,7 @@ class SubAgent(Tool):
         """What the client and the parent's model may know. The rest goes to the log."""
         if not isinstance(cause, Exception):
             return ToolError(f"The sub-agent {self.name} was stopped.", code="CANCELLED")
+        report_wrong_loop(cause)
         if isinstance(cause, AguiError):
             error = ToolError(f"The sub-agent {self.name} failed: {cause.message}", code=cause.code)
             turn.log.warning("%r", error.message, exc_info=cause.__cause__)

@@ -12,6 +12,7 @@ from ..tools import Tool
 from ..tools.results import MAX_RESULT_CHARACTERS
 from ..tools.widgets import is_suggestion
 from ..turn import Pipeline, Turn
+from .output import OUTPUT_TOOL, Answering, OutputTool
 from .tool_batch import ToolBatch
 from .tool_choice import requested_tool_choice
 
@@ -40,6 +41,8 @@ class ToolLoop:
         steps, news = _steps_since_user_spoke(history), _News(turn, history)
         # An answered pause, a crash and a handover all go on from here.
         calls, is_last = turn.run.take_unfinished(turn.subagent_run_id)
+        output = turn.tools.get(OUTPUT_TOOL)
+        answering = Answering(output, turn) if isinstance(output, OutputTool) else None
         step = turn
         while True:
             if calls:
@@ -47,18 +50,20 @@ class ToolLoop:
             if not (is_last or turn.depth):
                 turn.run.take_steering()
             turn.messages += news.from_others()
-            if is_last:
+            if answering.is_over(is_last) if answering else is_last:
                 return None
-            if steps >= self.max_steps:
+            if steps >= self.max_steps + bool(answering and self.final_answer):
                 break
             step = turn.fork()
+            if answering:
+                answering.prepare(step, insist=is_last or steps >= self.max_steps)
             said = await news.from_model(step, call_next)
             turn.messages += said
             calls, is_last = _take_step(step, said)
             steps += 1
             turn.tool_choice = "auto"  # a forced choice would otherwise repeat for ever
 
-        if self.final_answer:
+        if self.final_answer and not answering:
             step = turn.fork()
             step.tool_choice = "none"
             if not any(map(calls_of, await news.from_model(step, call_next))):
