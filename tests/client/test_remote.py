@@ -219,8 +219,9 @@ async def test_local_tools_and_approvals_work_through_two_runtimes():
         served(RemoteAgent(url)) as front,
         Client(front, tools=[add], on_interrupt=lambda _: {"approved": True}) as client,
     ):
-        with pytest.raises(RunError, match="Late") as raised:
+        with pytest.raises(RunError, match="The remote agent failed") as raised:
             await client.thread().send("Go")
+    assert raised.value.code == "X"
     assert [m.content for m in raised.value.reply.messages if m.content] == ["3", "paid", "Done."]
 
 
