@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from agui_trio.stores import MemoryStore, open_store
+from agui_trio.stores import LEASE_SECONDS, MemoryStore, open_store
 from agui_trio.testing import StoreContract
 from tests.support.needs import ROOT
 from tests.support.redis import RedisServer, redis_cluster
@@ -26,13 +26,18 @@ class TestMemory(StoreContract):
 
 class SharedContract(StoreContract):
     @pytest.fixture
-    async def store(self, address):
-        async with open_store(address, lease_seconds=1.5) as store:
+    def lease_seconds(self, request):
+        """Short only where it is waited out: on a busy machine a large write could outlast it."""
+        return 1.5 if request.node.name.endswith("unattended_in_its_time") else LEASE_SECONDS
+
+    @pytest.fixture
+    async def store(self, address, lease_seconds):
+        async with open_store(address, lease_seconds=lease_seconds) as store:
             yield store
 
     @pytest.fixture
-    async def peer(self, address):
-        async with open_store(address, lease_seconds=1.5) as store:
+    async def peer(self, address, lease_seconds):
+        async with open_store(address, lease_seconds=lease_seconds) as store:
             yield store
 
 
