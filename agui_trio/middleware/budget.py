@@ -1,13 +1,14 @@
 """A limit on the tokens that each user may use in a period."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from ..errors import ConfigurationError, RunError
+from ..loops import call_hook
 from ..turn import Identity, Pipeline, Turn
 
-Allowance = Callable[[Identity | None], int | None]
+Allowance = Callable[[Identity | None], Awaitable[int | None] | int | None]
 """Gets the caller. Returns their number of tokens, or `None` for no limit."""
 
 
@@ -28,7 +29,8 @@ class Budget:
         self._seconds = per.total_seconds()
 
     async def __call__(self, turn: Turn, call_next: Pipeline) -> None:
-        allowed = self._tokens(turn.identity) if callable(self._tokens) else self._tokens
+        tokens = self._tokens
+        allowed = await call_hook(tokens, turn.identity) if callable(tokens) else tokens
         if allowed is None:
             return await call_next(turn)
 

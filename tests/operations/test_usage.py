@@ -152,8 +152,13 @@ async def test_a_budget_covers_sub_agents(autojump_clock):
         assert totals(await runtime.threads().usage()) == {"m": 10}
 
 
-async def test_a_budget_forgets_earlier_periods_and_may_differ_by_user(autojump_clock):
-    budget = Budget(lambda user: user.claims.get("tokens"), per=timedelta(hours=2))
+async def looked_up(user):
+    return user.claims.get("tokens")
+
+
+@pytest.mark.parametrize("allowance", [lambda user: user.claims.get("tokens"), looked_up])
+async def test_a_budget_forgets_earlier_periods_and_may_differ_by_user(allowance, autojump_clock):
+    budget = Budget(allowance, per=timedelta(hours=2))
     async with machines(Agent(model, middleware=[budget])) as cluster:
         runtime, hour = await cluster.start(), hour_of(time.time())
         await cluster.store.add_totals("ann", hour - 3, {"input_tokens~p~m": 100})
