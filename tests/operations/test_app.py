@@ -1,5 +1,6 @@
 """Metrics, and an app's own routes, jobs and hooks."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -10,14 +11,17 @@ import httpx
 import psutil
 import pytest
 import trio
+from fastapi import Request
+from fastapi.responses import JSONResponse
 from prometheus_client.parser import text_string_to_metric_families
 
 from agui_trio import Agent, BlockingClient, RunError, create_app
-from agui_trio.errors import ConfigurationError
+from agui_trio.errors import ConfigurationError, RequestError
 from agui_trio.server import api_keys
 from tests.cli.test_command import serve
 from tests.operations.test_transfer import shop, with_work_left
-from tests.support.serving import serving, serving_app
+from tests.server.test_mounted import mounted
+from tests.support.serving import on_uvicorn, serving, serving_app
 from tests.support.streams import body, live, run
 
 KEYS = api_keys({"a": "ann"})
@@ -140,6 +144,32 @@ async def test_own_routes_get_the_runtime_and_the_same_check():
         await http.post("/remind", headers=ANN)
         (message,) = (await http.get("/threads/t/messages", headers=ANN)).json()["messages"]
         assert message["content"] == "Remember."
+
+
+async def test_a_hosts_routes_and_asyncio_jobs_get_them_too():
+    app = create_app(model, store="memory", identify=KEYS, metrics=True)
+    host = mounted(app)
+    host.add_exception_handler(RequestError, lambda _, error: JSONResponse({}, error.status))
+
+    @app.job
+    async def greet(runtime):
+        await asyncio.sleep(0)
+        await runtime.start("fail BY_JOB", user="ann")
+
+    @host.post("/ask")
+    async def ask(request: Request):
+        handle = await app.runtime.start("fail BY_ROUTE", user=await app.identify(request))
+        return handle.thread_id
+
+    async with on_uvicorn(host) as url, httpx.AsyncClient(base_url=url, verify=False) as http:
+        assert (await http.post("/ask")).status_code == 401
+        http.headers.update(ANN)
+        thread_id = (await http.post("/ask")).json()
+        http.base_url = f"{url}/agui"
+        assert (await http.get(f"/threads/{thread_id}")).status_code == 200
+        for code in ("BY_JOB", "BY_ROUTE"):
+            ending = "agui_run_endings_total", "default", code, "failed"
+            await scraped(http, lambda found, ending=ending: found.get(ending) == 1)
 
 
 async def test_hooks_surround_the_runtime_and_jobs_run_inside_it(tmp_path, caplog):
