@@ -70,10 +70,13 @@ def paints(events):
     return [event.content for event in events if event.type == "ACTIVITY_SNAPSHOT"]
 
 
+def on_screen(events):
+    return [m.content for m in reduced(events).messages if m.role == "activity"]
+
+
 def surfaces(events):
     """What stays on the screen of what this run drew."""
-    own = [event for event in events if event.type != "MESSAGES_SNAPSHOT"]
-    return [m.content for m in reduced(own).messages if m.role == "activity"]
+    return on_screen([event for event in events if event.type != "MESSAGES_SNAPSHOT"])
 
 
 def drawing(components=HELLO, catalog="shop", surface="s"):

@@ -16,6 +16,7 @@ from .helpers import (
     HELLO,
     announcing,
     drawing,
+    on_screen,
     paints,
     render,
     root,
@@ -50,7 +51,7 @@ async def test_a_surface_is_drawn_on_the_hosts_catalog_answered_and_replayed():
         events = await run_in(runtime, "Draw", **announcing())
         replayed = await collect(await runtime.connect("t1"))
     assert paints(events)[0] == {"status": "building"}
-    assert surfaces(events) == surfaces(replayed) == [drawing()]
+    assert surfaces(events) == on_screen(replayed) == [drawing()]
     assert results(events) == ['{"status":"rendered"}']
 
 
@@ -161,4 +162,4 @@ async def test_a_stop_in_mid_surface_is_replayed_as_a_failure():
         await begun.wait()
         await run.stop()
         replayed = await collect(await runtime.connect("t1"))
-    assert [shown["status"] for shown in surfaces(replayed)] == ["failed"]
+    assert [shown["status"] for shown in on_screen(replayed)] == ["failed"]

@@ -9,7 +9,18 @@ from agui_trio.a2ui import A2UI, last_action, surface
 from agui_trio.testing import Call, Scripted
 from tests.support.streams import collect, reduced, results, user
 
-from .helpers import HELLO, announcing, drawing, prompt_of, render, root, run_in, run_once, surfaces
+from .helpers import (
+    HELLO,
+    announcing,
+    drawing,
+    on_screen,
+    prompt_of,
+    render,
+    root,
+    run_in,
+    run_once,
+    surfaces,
+)
 
 CLICK = {
     "name": "book",
@@ -81,7 +92,7 @@ async def test_a_click_reaches_the_model_and_stays_in_its_history_but_not_in_the
     assert '"hotel":"Casa Azul"' in click.content
     assert (actions[0].context, actions[1]) == ({"hotel": "Casa Azul"}, None)
     assert "Casa Azul" not in str(replayed)
-    assert surfaces(replayed) == [drawing()]
+    assert on_screen(replayed) == [drawing()]
 
 
 async def test_a_click_counts_once_although_a_follow_up_run_repeats_it():
