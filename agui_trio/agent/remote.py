@@ -61,7 +61,10 @@ class RemoteAgent:
         send = await sender_for(turn, self._http_client)
         transport = HttpTransport(self._endpoint, send, self._headers_for(turn), self._timeout)
         relay = Relay(turn, raw=self._raw)
-        reader = Reader(transport, "agent/run", relay.request(for_older_langgraph=True))
+        # A remote runtime would otherwise join the messages to the branch that it saw last.
+        query = {"history": "exact"} if len(turn.run.recorder.journal.tree.tips) > 1 else {}
+        body = relay.request(for_older_langgraph=True)
+        reader = Reader(transport, "agent/run", body, query=query)
         try:
             async with aclosing(reader.batches()) as batches:
                 async for batch in batches:

@@ -260,3 +260,15 @@ async def test_a_lost_answer_is_cancelled_until_the_remote_takes_or_refuses_that
     cancelled = [{"interruptId": "i", "status": "cancelled"}]
     sent = [request.body.get("resume") for request in remote.requests[2:]]
     assert sent == [cancelled] * times + [None] * (3 - times)
+
+
+async def test_a_remote_runtime_follows_the_branch_that_is_current_in_front():
+    async def counting(turn):
+        await turn.say(f"{len(turn.messages)} so far")
+
+    async with served(counting) as url, serving(RemoteAgent(url)) as http:
+        first = (await run(http, "a"))[0].run_id
+        await run(http, "b")
+        await run(http, "c", parentRunId=first)
+        messages = (await http.get("/threads/t1/messages")).json()["messages"]
+    assert [message["content"] for message in messages] == ["a", "1 so far", "c", "3 so far"]
