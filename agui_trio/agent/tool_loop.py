@@ -49,7 +49,9 @@ class ToolLoop:
                 await ToolBatch(step, self.max_result_characters).run(calls)
             if not (is_last or turn.depth):
                 turn.run.take_steering()
-            turn.messages += news.from_others()
+            turn.messages += (joined := news.from_others())
+            if any(map(news.is_the_users, joined)):
+                steps = 0
             if answering.is_over(is_last) if answering else is_last:
                 return None
             if steps >= self.max_steps + bool(answering and self.final_answer):
@@ -92,6 +94,10 @@ class _News:
     def from_others(self) -> list[Message]:
         """Results, and what was remembered or posted. A tool's words would pass for the model's."""
         return [m for m in self._take() if m.role not in ("assistant", "reasoning")]
+
+    def is_the_users(self, message: Message) -> bool:
+        """What a layer remembers in the user's role is not."""
+        return message.role == "user" and message.id in self._tree.posted
 
     def _take(self) -> list[Message]:
         if self._seen == self._tree.length:

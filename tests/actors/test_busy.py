@@ -6,6 +6,7 @@ from ag_ui.core import RunAgentInput
 
 from agui_trio import Agent, Identity, Limits, RunError, Tool, Turn
 from agui_trio.errors import RequestError
+from agui_trio.middleware import ToolLoop
 from tests.actors.machines import machines
 from tests.actors.test_continuing import words
 from tests.actors.test_effects import answering
@@ -264,3 +265,13 @@ async def test_a_waiting_message_does_not_keep_the_run_before_it_from_going_on(a
         await cluster.kill(here)
         await (await there.start("two", thread_id="t", user="ann")).wait()
         assert await said(there, "ann") == ["one", "re one.", "two", "re two."]
+
+
+async def test_a_steering_message_is_answered_after_the_last_step_that_was_allowed(autojump_clock):
+    agent = Agent(slowly, tools=[nap], middleware=[ToolLoop(max_steps=1)])
+    async with machines(agent, when_busy="steer") as cluster:
+        runtime = await cluster.start()
+        await runtime.start("nap", thread_id="t")
+        await trio.sleep(0.5)
+        await (await runtime.start("left", thread_id="t")).wait()
+        assert await said(runtime) == ["nap", "napped", "left", "re left."]
