@@ -58,11 +58,13 @@ class Agent(Generic[Output]):
         self._output = None if output is None else OutputTool(output, output_retries)
         entries += filter(None, [self._output])
         is_listed = any(isinstance(layer, A2UI) for layer in layers)
+        acts_alone = profile_of(terminal).acts_alone
         self.profile = Profile(
             description,
             resources_of([terminal, *entries, *layers]),
             a2ui="on" if is_listed else "auto" if a2ui else "off",
-            continuable=not profile_of(terminal).acts_alone,
+            continuable=not acts_alone,
+            acts_alone=acts_alone,
         )
         if self.profile.a2ui == "auto":
             layers.insert(0, A2UI().when_announced)  # outermost, so that every layer sees a click

@@ -181,9 +181,10 @@ async def test_what_the_page_does_meanwhile_is_no_output_of_the_terminal():
         assert (await (await runtime.start("Go", thread_id="t")).wait()).text == "Here."
 
 
-def test_a_terminal_that_runs_tools_itself_is_not_started_again_as_a_fallback():
+def test_a_terminal_that_runs_tools_itself_is_not_started_again_inside_another():
     remote = RemoteAgent("http://127.0.0.1:1")
     assert not Agent(Fallback(Scripted(), remote)).profile.continuable
+    assert not Agent(Agent(remote)).profile.continuable
 
 
 async def test_a_stop_is_no_reason_to_fall_back():
