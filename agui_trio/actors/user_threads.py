@@ -242,7 +242,8 @@ class UserThreads(Homed):
 
     def _agent(self, agent_id: str | None) -> str:
         agents = self._supervisor.agents
-        return agent_id or ("default" if "default" in agents else next(iter(agents)))
+        usual = "default" if "default" in agents else next(iter(agents))
+        return check_id("agentId", agent_id) if agent_id else usual
 
     async def _journal(self, thread_id: str) -> Journal:
         return (await self._journals.read(self._key(thread_id)))[0]

@@ -175,3 +175,13 @@ async def test_a_client_can_ask_that_its_history_never_brings_a_deleted_thread_b
         (refusal,) = await run(http, *history, "Four", forwardedProps=props)
         assert refusal.code == "THREAD_DELETED"
         assert text(await run(http, *history, "Five", thread="imported"))
+
+
+async def test_the_agent_that_a_new_thread_is_listed_under_has_a_bounded_id():
+    agent = {"agentId": "x" * 257}
+    async with serving(echo) as http:
+        answers = [
+            await http.post("/threads/t1/messages", json={"content": "Hi"} | agent),
+            await http.patch("/threads/t1/state", json={"delta": []} | agent),
+        ]
+        assert all(answer.json()["message"].startswith("agentId: ") for answer in answers)
