@@ -44,34 +44,34 @@ class Feeds:
         if name in self._followed:
             return self._followed[name]
         journal, log = await self._journals.from_start(key, lambda at: len(at.tree.nodes) < node)
-        relay = _Relay(key.thread_id, node, journal)
+        feeder = _Feeder(key.thread_id, node, journal)
         async with aclosing(self._journals.slices(key, log)) as slices:
             async for log in slices:
-                if relay.take(log).closed:
+                if feeder.take(log).closed:
                     break
-        if not relay.has_begun:
+        if not feeder.has_begun:
             raise RequestError("This thread has no such run.", status=404, code="UNKNOWN_RUN")
-        if not relay.feed.closed and self._followed.setdefault(name, relay.feed) is relay.feed:
-            self._supervisor.nursery.start_soon(self._follow, name, relay, log)
-        return self._followed.get(name, relay.feed)
+        if not feeder.feed.closed and self._followed.setdefault(name, feeder.feed) is feeder.feed:
+            self._supervisor.nursery.start_soon(self._follow, name, feeder, log)
+        return self._followed.get(name, feeder.feed)
 
-    async def _follow(self, name: tuple[ThreadKey, str, int], relay: "_Relay", log: Log) -> None:
+    async def _follow(self, name: tuple[ThreadKey, str, int], feeder: "_Feeder", log: Log) -> None:
         key, epoch, _ = name
         try:
-            while not relay.feed.closed:
+            while not feeder.feed.closed:
                 if log.reached == log.end:
                     await self._journals.wait(key, log)
                 reached = log.reached
                 log = await self._journals.store.read(key, reached, skip=False)
                 if log.end.epoch != epoch or log.start != reached.length:
-                    return relay.feed.close(DELETED)
-                relay.take(log)
+                    return feeder.feed.close(DELETED)
+                feeder.take(log)
         except Exception as error:
-            relay.feed.close(cut_by(error))
+            feeder.feed.close(cut_by(error))
         finally:
             del self._followed[name]
-            if not relay.feed.closed:
-                relay.feed.close(cut_off=True)
+            if not feeder.feed.closed:
+                feeder.feed.close(cut_off=True)
         return None
 
     async def events(
@@ -116,7 +116,7 @@ def cut_by(error: Exception) -> bytes:
     return unstored_ending(error if isinstance(error, AguiError) else StoreError(), rejoin=True)
 
 
-class _Relay:
+class _Feeder:
     """Turns the log into one node's feed."""
 
     def __init__(self, thread_id: str, node: int, journal: Journal) -> None:

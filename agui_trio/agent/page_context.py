@@ -27,7 +27,7 @@ def marked_as_data(entries: Mapping[str, Any]) -> str:
 
 
 def with_page_context(turn: Turn, messages: Sequence[Message]) -> list[Message]:
-    page, changes = _Page(), turn.memo(_CHANGES)
+    page, changes = _PageAsRead(), turn.memo(_CHANGES)
 
     def news_at(message_id: str, is_last: bool) -> list[UserMessage]:
         change = changes.get(message_id, {})
@@ -54,7 +54,7 @@ def with_page_context(turn: Turn, messages: Sequence[Message]) -> list[Message]:
     return [*view, *waiting]
 
 
-class _Page:
+class _PageAsRead:
     """The context and state as far as the model has read."""
 
     def __init__(self) -> None:

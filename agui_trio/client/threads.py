@@ -21,14 +21,14 @@ from .transport import Request, Transport, segment
 _PAGE = 200
 
 
-class _Answer(BaseModel):
+class _Body(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
 
-Answer = TypeVar("Answer", bound=_Answer)
+Body = TypeVar("Body", bound=_Body)
 
 
-class ThreadSummary(_Answer):
+class ThreadSummary(_Body):
     id: str
     agent_id: str
     name: str | None = None
@@ -38,41 +38,41 @@ class ThreadSummary(_Answer):
     updated_at: datetime
 
 
-class _Page(_Answer):
+class _ThreadList(_Body):
     threads: list[ThreadSummary]
     next_cursor: str | None = None
 
 
-class _Messages(_Answer):
+class _Messages(_Body):
     messages: list[Message]
 
 
-class _Events(_Answer):
+class _Events(_Body):
     events: list[Any]
     next_cursor: str | None = None
 
 
-class _State(_Answer):
+class _State(_Body):
     state: Any
 
 
-class _Branches(_Answer):
+class _Branches(_Body):
     branches: list[BranchSummary]
 
 
-class _Runs(_Answer):
+class _Runs(_Body):
     runs: list[RunSummary]
 
 
-class _Ratings(_Answer):
+class _Ratings(_Body):
     ratings: list[Rating]
 
 
-class _Usage(_Answer):
+class _Usage(_Body):
     usage: list[TokenUsage]
 
 
-class _Posted(_Answer):
+class _PostedMessage(_Body):
     message: Message
 
 
@@ -104,7 +104,7 @@ class Threads(Homed):
             query["metadata"] = orjson.dumps(as_json("metadata", metadata)).decode()
         threads: list[ThreadSummary] = []
         while True:
-            page = await self._get(_Page, f"?{urlencode(query)}")
+            page = await self._get(_ThreadList, f"?{urlencode(query)}")
             threads += page.threads
             if not page.next_cursor or (limit is not None and len(threads) >= limit):
                 return threads[:limit]
@@ -150,7 +150,7 @@ class Threads(Homed):
         """Add a message without calling a model: content, said in that `role`, or a whole one."""
         body = {"role": role, "content": message} if isinstance(message, Sequence) else message
         answer = await self._fetch("POST", f"/{segment(thread_id)}/messages", body)
-        return _read(_Posted, answer).message
+        return _read(_PostedMessage, answer).message
 
     async def edit_state(self, thread_id: str, delta: Sequence[Mapping[str, Any]]) -> None:
         """Apply a JSON Patch to the stored state, during a run too."""
@@ -209,7 +209,7 @@ class Threads(Homed):
         """Delete every thread, archived ones too."""
         await self._fetch("POST", "/clear")
 
-    async def _get(self, model: type[Answer], path: str) -> Answer:
+    async def _get(self, model: type[Body], path: str) -> Body:
         return _read(model, await self._fetch("GET", path))
 
     async def _fetch(self, verb: str, path: str, body: Any = None) -> Any:
@@ -220,7 +220,7 @@ class Threads(Homed):
         return await self._transport.fetch(Request("resource/request", params, body))
 
 
-def _read(model: type[Answer], value: Any) -> Answer:
+def _read(model: type[Body], value: Any) -> Body:
     try:
         return model.model_validate(value)
     except ValidationError as error:

@@ -61,7 +61,7 @@ class SessionLog:
                 await session.save()
 
 
-class _Kept(BaseModel):
+class _MemoLine(BaseModel):
     notes: dict[str, Any]
     memos: dict[str, dict[str, Any]] | None = None
 
@@ -122,7 +122,7 @@ class _LogFile:
             if not isinstance(value, dict):
                 raise self._error(f"has no JSON object on line {number}")
             if "notes" in value and value.keys() <= {"notes", "memos"}:
-                self.memos |= _Kept.model_validate(value).by_kind_and_key()
+                self.memos |= _MemoLine.model_validate(value).by_kind_and_key()
             else:
                 message = MESSAGE.validate_python({"id": f"line-{number}"} | value)
                 self.messages[message.id] = message

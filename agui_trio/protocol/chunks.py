@@ -17,7 +17,7 @@ class _Shape(NamedTuple):
     start_fields: tuple[str, ...] = ()
 
 
-class _Stream(NamedTuple):
+class _Chunked(NamedTuple):
     shape: _Shape
     id: str
     opening: dict[str, Any]
@@ -61,7 +61,7 @@ class ChunkExpander:
 
     def __init__(self, fault: type[AguiError] = ProtocolError) -> None:
         self._fault = fault
-        self._streams: dict[str | None, _Stream] = {}
+        self._streams: dict[str | None, _Chunked] = {}
 
     def expand(self, event: Event) -> list[Event]:
         if shape := _SHAPES.get(event.type):
@@ -83,7 +83,7 @@ class ChunkExpander:
                 raise self._fault(f"The first {label(chunk)} lacks its id or its tool's name.")
             events = self._close(owner)
             opening = {name: fields[name] for name in shape.start_fields}
-            stream = self._streams[owner] = _Stream(shape, item_id, opening)
+            stream = self._streams[owner] = _Chunked(shape, item_id, opening)
             events.append(_event(shape.start, stream, owner, metadata=chunk.metadata, **opening))
         for name, first in stream.opening.items():
             if fields[name] not in (None, first or _DEFAULTS.get(name, first)):
@@ -119,7 +119,7 @@ class ChunkExpander:
         ]
 
 
-def _event(kind: T, stream: _Stream, owner: str | None, **fields: Any) -> Event:
+def _event(kind: T, stream: _Chunked, owner: str | None, **fields: Any) -> Event:
     return EVENT.validate_python(
         {"type": kind, stream.shape.id_field: stream.id, "subagent_run_id": owner, **fields}
     )

@@ -18,7 +18,7 @@ _MESSAGE_TOKENS = 4
 _ATTACHMENT_TOKENS = 1500
 
 
-class _Tool(Protocol):
+class _Offered(Protocol):
     name: str
     description: str
     parameters: Mapping[str, Any]
@@ -31,7 +31,7 @@ def estimate_tokens(text: str) -> int:
 
 def preamble_tokens(
     instructions: Iterable[str],
-    tools: Iterable[_Tool],
+    tools: Iterable[_Offered],
     estimate: Callable[[str], int] = estimate_tokens,
 ) -> int:
     described = [(tool.name, tool.description, tool.parameters) for tool in tools]

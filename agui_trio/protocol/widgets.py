@@ -15,23 +15,23 @@ class _ToServer(BaseModel):
     """The page repeats what the activity said, which is the server's name."""
 
 
-class _Page(BaseModel):
+class _PageAddress(BaseModel):
     uri: str
 
 
-class _Call(BaseModel):
+class _NamedCall(BaseModel):
     name: str
     arguments: dict[str, Any] | None = None
 
 
 class PageRequest(_ToServer):
     method: Literal["resources/read"]
-    params: _Page
+    params: _PageAddress
 
 
 class CallRequest(_ToServer):
     method: Literal["tools/call"]
-    params: _Call
+    params: _NamedCall
 
 
 WidgetRequest = PageRequest | CallRequest

@@ -25,7 +25,7 @@ class _ListQuery(BaseModel):
     search: str | None = None
 
 
-class _Changes(Changes):
+class _UpdateBody(Changes):
     branch: str | None = None
     agent_id: str | None = Field(None, alias="agentId", exclude=True)
     """CopilotKit sends it, and it changes nothing."""
@@ -71,7 +71,7 @@ async def info(call: Inquiry) -> dict[str, Any]:
 
 
 async def update(call: Inquiry) -> dict[str, Any]:
-    changes = validated(_Changes, call.body).model_dump()
+    changes = validated(_UpdateBody, call.body).model_dump()
     return _described(await _threads(call).update(call.param("threadId"), **changes))
 
 

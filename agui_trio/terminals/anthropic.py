@@ -11,7 +11,7 @@ from ..turn import ToolSpec, Turn
 from .anthropic_stream import AnthropicCompletion
 from .attachments import SAFE_SOURCES, Source
 from .base import HttpTerminal
-from .conversation import Call, Entry, ModelEntry, Part, ResultEntry, UserEntry, entries
+from .conversation import CallEntry, Entry, ModelEntry, Part, ResultEntry, UserEntry, entries
 from .dialects import ANTHROPIC
 from .request import Json, ModelRequest
 from .signatures import KEPT
@@ -95,7 +95,7 @@ def _model_blocks(entry: ModelEntry) -> Iterator[Json]:
     yield from map(_call_block, entry.calls)
 
 
-def _call_block(call: Call) -> Json:
+def _call_block(call: CallEntry) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
 
 

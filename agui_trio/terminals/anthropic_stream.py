@@ -8,7 +8,7 @@ from functools import partial
 from typing import ClassVar
 
 from ..turn import ToolSpec, Turn
-from .completion import Completion, Stop
+from .completion import Completion, Finish
 from .dialects import ANTHROPIC
 from .failures import failure_in_stream
 from .provider_tools import Status
@@ -46,13 +46,13 @@ class _Block:
 class AnthropicCompletion(Completion):
     dialect = ANTHROPIC
     stops: ClassVar = {
-        "end_turn": Stop.DONE,
-        "stop_sequence": Stop.DONE,
-        "tool_use": Stop.DONE,
-        "max_tokens": Stop.LIMIT,
-        "model_context_window_exceeded": Stop.LIMIT,
-        "refusal": Stop.REFUSED,
-        "pause_turn": Stop.PAUSED,
+        "end_turn": Finish.DONE,
+        "stop_sequence": Finish.DONE,
+        "tool_use": Finish.DONE,
+        "max_tokens": Finish.LIMIT,
+        "model_context_window_exceeded": Finish.LIMIT,
+        "refusal": Finish.REFUSED,
+        "pause_turn": Finish.PAUSED,
     }
 
     def __init__(self, turn: Turn, model: str, answer_as: ToolSpec | None = None) -> None:
@@ -92,7 +92,7 @@ class AnthropicCompletion(Completion):
                 raise failure_in_stream(event.get("error"), self.model)
 
     async def end(self) -> None:
-        if self._is_needed_back and self.stop is Stop.DONE:
+        if self._is_needed_back and self.stop is Finish.DONE:
             self.keep([*self._before_pause, *self._received()])
         await super().end()
 

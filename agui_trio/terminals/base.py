@@ -20,7 +20,7 @@ from ..protocol import SSEDecoder
 from ..turn import Turn
 from .attachments import SAFE_SOURCES, Source
 from .attempts import Attempts
-from .completion import Completion, Stop
+from .completion import Completion, Finish
 from .failures import ModelError, cut_off, failure
 from .left_out import usable, with_attachments
 from .reading import Decoder, error_text, read_events, retry_after
@@ -199,7 +199,7 @@ class HttpTerminal(ABC):
         """One completion, over as many responses as it takes."""
         await self._respond(completion, url, content)
         for _ in range(_MOST_CONTINUATIONS):
-            if completion.stop is not Stop.PAUSED:
+            if completion.stop is not Finish.PAUSED:
                 break
             content = encoded(completion.continued(json.loads(content)))
             completion.begin()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ..turn import CallWriter
 from .chat_extras import NOT_EXTRAS, packed
-from .completion import Completion, Stop
+from .completion import Completion, Finish
 from .dialects import CHAT
 from .failures import bad_response, failure_in_stream
 from .provider_tools import Status
@@ -42,13 +42,15 @@ class _OpenCall:
 class ChatCompletion(Completion):
     dialect = CHAT
     stops: ClassVar = {
-        **dict.fromkeys(("length", "model_length", "max_tokens", "max_output_tokens"), Stop.LIMIT),
-        "model_context_window_exceeded": Stop.LIMIT,
-        "content_filter": Stop.REFUSED,
-        "malformed_function_call": Stop.FUMBLED,
-        **dict.fromkeys(("error", "abort", "insufficient_system_resource"), Stop.FAILED),
+        **dict.fromkeys(
+            ("length", "model_length", "max_tokens", "max_output_tokens"), Finish.LIMIT
+        ),
+        "model_context_window_exceeded": Finish.LIMIT,
+        "content_filter": Finish.REFUSED,
+        "malformed_function_call": Finish.FUMBLED,
+        **dict.fromkeys(("error", "abort", "insufficient_system_resource"), Finish.FAILED),
     }
-    unknown_stop = Stop.DONE  # compatible servers have many words for a natural end
+    unknown_stop = Finish.DONE  # compatible servers have many words for a natural end
 
     def begin(self) -> None:
         super().begin()
@@ -106,7 +108,7 @@ class ChatCompletion(Completion):
         elif self.last_event_seen:
             self.reason = self.reason or "stop"
         if nameless := [call for call in self._calls if call.writer is None]:
-            if self.reason and self.stop is Stop.DONE:
+            if self.reason and self.stop is Finish.DONE:
                 raise bad_response(f"A tool call has no name: {nameless[0]}")
             self.called = True
         self._seal_extras()

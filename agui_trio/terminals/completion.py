@@ -30,7 +30,7 @@ from .usage import balanced, estimated
 CUT_MARK = "[Cut off at the model's token limit.]"
 
 
-class Stop(Enum):
+class Finish(Enum):
     DONE = auto()
     LIMIT = auto()
     REFUSED = auto()
@@ -46,8 +46,8 @@ class Completion(ABC):
     """
 
     dialect: ClassVar[Dialect]
-    stops: ClassVar[Mapping[str, Stop]]
-    unknown_stop: ClassVar[Stop] = Stop.FAILED
+    stops: ClassVar[Mapping[str, Finish]]
+    unknown_stop: ClassVar[Finish] = Finish.FAILED
 
     def __init__(self, turn: Turn, model: str, answer_as: ToolSpec | None = None) -> None:
         self.turn = turn
@@ -87,11 +87,11 @@ class Completion(ABC):
         """The provider's usage, under the names of `TokenUsage`."""
 
     def continued(self, body: Json) -> Json:
-        """The body that asks for the rest, after `Stop.PAUSED`."""
+        """The body that asks for the rest, after `Finish.PAUSED`."""
         raise NotImplementedError
 
     @property
-    def stop(self) -> Stop:
+    def stop(self) -> Finish:
         return self.stops.get(self.reason, self.unknown_stop)
 
     @property
@@ -104,12 +104,12 @@ class Completion(ABC):
         self.report_usage()
         if not self.reason:
             raise cut_off()
-        if self.stop is Stop.REFUSED:
+        if self.stop is Finish.REFUSED:
             raise refusal(self.reason)
-        if self.stop in (Stop.FAILED, Stop.FUMBLED):
+        if self.stop in (Finish.FAILED, Finish.FUMBLED):
             message = "The model could not finish. The log says why."
-            raise ModelError(message, detail=self.reason, fumbled=self.stop is Stop.FUMBLED)
-        if self.stop is not Stop.DONE:
+            raise ModelError(message, detail=self.reason, fumbled=self.stop is Finish.FUMBLED)
+        if self.stop is not Finish.DONE:
             if self.called:
                 raise ModelError("The model ran out of tokens in a tool call.", "MODEL_TRUNCATED")
             await self.turn.say(f"\n\n{CUT_MARK}")

@@ -32,7 +32,7 @@ _RESULTS_READ = "I have read the results."
 
 
 @dataclass(slots=True)
-class Call:
+class CallEntry:
     id: str
     name: str
     arguments: Json
@@ -53,7 +53,7 @@ class ModelEntry:
     signed: Mapping[str, str]
     sources: str = ""
     """A list of what the text cited, to follow it where the API has no better place."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallEntry] = field(default_factory=list)
 
     @property
     def text_with_sources(self) -> str:
@@ -62,7 +62,7 @@ class ModelEntry:
 
 @dataclass(slots=True)
 class ResultEntry:
-    call: Call
+    call: CallEntry
     parts: list[Part]
     failed: bool
 
@@ -83,7 +83,7 @@ def entries(
     """
     found: list[Entry] = []
     thoughts: list[tuple[str, Mapping[str, str]]] = []
-    batch: Iterator[tuple[ToolCall, Call]] = iter(())
+    batch: Iterator[tuple[ToolCall, CallEntry]] = iter(())
     used_ids: set[str] = set()
     carried: list[Part] = []
     alternating = isinstance(turn, ModelRequest) and turn.alternating
@@ -166,7 +166,7 @@ def _take_media(result: ResultEntry) -> list[Part]:
     return [f"Attachments of the result of {result.call.name} ({result.call.id}):", *media]
 
 
-def _call(call: ToolCall, dialect: Dialect, used_ids: set[str]) -> Call:
+def _call(call: ToolCall, dialect: Dialect, used_ids: set[str]) -> CallEntry:
     signed = unseal(dialect.api, call.encrypted_value)
     call_id, text = signed.get("id", call.id), call.function.arguments.strip() or "{}"
     if call_id in used_ids or not ("id" in signed or dialect.call_ids.fullmatch(call_id)):
@@ -181,4 +181,4 @@ def _call(call: ToolCall, dialect: Dialect, used_ids: set[str]) -> Call:
     if not isinstance(arguments, dict):
         arguments = {"invalid_arguments": text}
         text = orjson.dumps(arguments).decode()
-    return Call(call_id, name_for_model(call.function.name), arguments, text, signed)
+    return CallEntry(call_id, name_for_model(call.function.name), arguments, text, signed)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from ..turn import CallWriter
-from .completion import Completion, Stop
+from .completion import Completion, Finish
 from .dialects import GEMINI
 from .failures import failure_in_stream
 from .partial_arguments import PartialArguments
@@ -33,12 +33,12 @@ _TOOL_PARTS = frozenset(("executableCode", "codeExecutionResult", "toolCall", "t
 class GeminiCompletion(Completion):
     dialect = GEMINI
     stops: ClassVar = {
-        "STOP": Stop.DONE,
-        "FUNCTION_CALL": Stop.DONE,  # not Google's own, but servers that imitate it send this
-        "MAX_TOKENS": Stop.LIMIT,
-        "CONTINUATION": Stop.PAUSED,
-        "MALFORMED_FUNCTION_CALL": Stop.FUMBLED,
-        **dict.fromkeys(_FILTERS, Stop.REFUSED),
+        "STOP": Finish.DONE,
+        "FUNCTION_CALL": Finish.DONE,  # not Google's own, but servers that imitate it send this
+        "MAX_TOKENS": Finish.LIMIT,
+        "CONTINUATION": Finish.PAUSED,
+        "MALFORMED_FUNCTION_CALL": Finish.FUMBLED,
+        **dict.fromkeys(_FILTERS, Finish.REFUSED),
     }
     _call: CallWriter | None = None
     _arguments: PartialArguments | None = None

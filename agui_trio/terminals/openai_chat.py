@@ -8,7 +8,7 @@ from .attachments import SAFE_SOURCES, Source
 from .base import HttpTerminal
 from .chat_extras import unpacked
 from .chat_stream import REASONING_FIELDS, ChatCompletion
-from .conversation import Call, ModelEntry, Part, UserEntry, entries
+from .conversation import CallEntry, ModelEntry, Part, UserEntry, entries
 from .dialects import CHAT
 from .request import Json, ModelRequest
 from .tool_specs import name_for_model, offered, schema_for_model
@@ -73,7 +73,7 @@ def _assistant(entry: ModelEntry) -> Json:
     return message
 
 
-def _call(call: Call) -> Json:
+def _call(call: CallEntry) -> Json:
     extras = unpacked(call.signed.get("extras"))
     if signature := call.signed.get("thought_signature"):  # as threads of version 0.1 hold it
         extras["extra_content"] = {"google": {"thought_signature": signature}}

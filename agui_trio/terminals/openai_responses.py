@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from ..turn import CallWriter, ToolSpec, Turn
 from .attachments import SAFE_SOURCES, Source
-from .completion import Completion, Stop
+from .completion import Completion, Finish
 from .conversation import ModelEntry, Part, UserEntry, entries
 from .dialects import RESPONSES
 from .failures import failure_in_stream
@@ -84,12 +84,12 @@ def _model_items(entry: ModelEntry) -> Iterator[Json]:
 class ResponsesCompletion(Completion):
     dialect = RESPONSES
     stops: ClassVar = {
-        "completed": Stop.DONE,
-        "max_output_tokens": Stop.LIMIT,
-        "incomplete": Stop.LIMIT,  # with no reason given
-        "max_messages": Stop.LIMIT,
-        "reasoning_deadline_exceeded": Stop.LIMIT,
-        "content_filter": Stop.REFUSED,
+        "completed": Finish.DONE,
+        "max_output_tokens": Finish.LIMIT,
+        "incomplete": Finish.LIMIT,  # with no reason given
+        "max_messages": Finish.LIMIT,
+        "reasoning_deadline_exceeded": Finish.LIMIT,
+        "content_filter": Finish.REFUSED,
     }
 
     def begin(self) -> None:

@@ -5,7 +5,7 @@ import re
 
 from .request import Json
 
-_Step = str | int
+_Key = str | int
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['((?:[^'\\]|\\.)*)'\]|\["((?:[^"\\]|\\.)*)"\]""")
 
 
@@ -13,8 +13,8 @@ class PartialArguments:
     """Raises `ValueError` if a value comes for a place that the text has already passed."""
 
     def __init__(self) -> None:
-        self._path: list[_Step] = []
-        self._filled: list[set[_Step]] = []
+        self._path: list[_Key] = []
+        self._filled: list[set[_Key]] = []
         """For each container on the path, the places that it has so far."""
         self._in_string = False
 
@@ -32,7 +32,7 @@ class PartialArguments:
     def end(self) -> str:
         return self._close(0) if self._path else "{}"
 
-    def _move_to(self, path: list[_Step]) -> str:
+    def _move_to(self, path: list[_Key]) -> str:
         shared = 0
         while shared < min(len(path), len(self._path)) - 1 and path[shared] == self._path[shared]:
             shared += 1
@@ -60,7 +60,7 @@ class PartialArguments:
         return text + "".join("]" if isinstance(step, int) else "}" for step in closed)
 
 
-def _steps(path: str) -> list[_Step]:
+def _steps(path: str) -> list[_Key]:
     found = list(_STEP.finditer(path))
     if not found or "$" + "".join(step[0] for step in found) != path:
         raise ValueError(f"{path!r} is no JSON path")

@@ -21,7 +21,7 @@ class Think:
     text: str
 
 
-Step = str | Call | Think | Exception | Pipeline
+Cue = str | Call | Think | Exception | Pipeline
 
 
 class Scripted:
@@ -31,7 +31,7 @@ class Scripted:
     `requests` holds the turn as each completion saw it.
     """
 
-    def __init__(self, *completions: Step | Sequence[Step]) -> None:
+    def __init__(self, *completions: Cue | Sequence[Cue]) -> None:
         self.requests: list[Turn] = []
         self._completions = completions
 
@@ -46,7 +46,7 @@ class Scripted:
             await _play(step, turn)
 
 
-async def _play(step: Step, turn: Turn) -> None:
+async def _play(step: Cue, turn: Turn) -> None:
     match step:
         case str():
             for word in re.split(r"(?<=\s)", step):

@@ -42,7 +42,7 @@ END
 """
 
 
-class _Connection(psycopg.Connection[Any]):
+class _TimedConnection(psycopg.Connection[Any]):
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         """No setting of libpq or of the server ends the wait for a server that is frozen."""
         return super().wait(gen, interval, timeout or REPLY_SECONDS)
@@ -56,7 +56,7 @@ class Server:
 
     def __init__(self, address: str) -> None:
         self._schema, self._options = _parse(address)
-        self._connection: _Connection | None = None
+        self._connection: _TimedConnection | None = None
 
     def __str__(self) -> str:
         hosts = self._options.get("host", "localhost").split(",")
@@ -89,8 +89,10 @@ class Server:
         names = {"schema": sql.Identifier(self._schema), "name": sql.Literal(self._schema)}
         return sql.SQL(query).format(**names, **more)
 
-    def _connect(self) -> _Connection:
-        connection = _Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
+    def _connect(self) -> _TimedConnection:
+        connection = _TimedConnection.connect(
+            autocommit=True, prepare_threshold=None, **self._options
+        )
         try:
             set_json_loads(orjson.loads, connection)
             self._prepare(connection)
@@ -100,7 +102,7 @@ class Server:
         self._connection = connection
         return connection
 
-    def _prepare(self, connection: _Connection) -> None:
+    def _prepare(self, connection: _TimedConnection) -> None:
         if connection.info.server_version < 140000:
             raise ConfigurationError(f"{self} is older than version 14, which is needed.")
         if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):

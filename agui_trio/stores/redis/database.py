@@ -48,7 +48,7 @@ def _order(action: str, key: ThreadKey, script: Script = _OTHER, **arguments: ob
     return Order(key, {"action": action, "key": key, **arguments}, script)
 
 
-class Reply(NamedTuple):
+class JobReply(NamedTuple):
     outcome: Any
     values: list[bytes]
     """The bytes that the outcome refers to by number."""
@@ -229,10 +229,10 @@ class RedisBackend(Backend):
             place = (node, cursor) if node < len(link.primaries) else None
         return [ThreadKey(*n.decode().removeprefix(start).split(middle)) for n in names], place
 
-    def _ask(self, order: Order) -> Reply:
+    def _ask(self, order: Order) -> JobReply:
         return _checked(self._run([order])[0])
 
-    def _run(self, orders: Sequence[Order], reminded: Collection[str] = ()) -> list[Reply]:
+    def _run(self, orders: Sequence[Order], reminded: Collection[str] = ()) -> list[JobReply]:
         """A job that fails has an exception as its outcome."""
         groups = defaultdict[tuple[Script, str], list[int]](list)
         for index, order in enumerate(orders):
@@ -244,15 +244,15 @@ class RedisBackend(Backend):
             calls.append(
                 (script, keys, (self._server.prefix, self._lease_length, PIECE_BYTES, *jobs))
             )
-        replies: dict[int, Reply] = {}
+        replies: dict[int, JobReply] = {}
         is_pressing = False
         for indexes, values in zip(groups.values(), self._server.call(calls), strict=True):
             if isinstance(values, Exception):
-                replies |= dict.fromkeys(indexes, Reply(values, []))
+                replies |= dict.fromkeys(indexes, JobReply(values, []))
                 continue
             outcomes, reminders = orjson.loads(values[0])
             for index, (succeeded, outcome) in zip(indexes, outcomes, strict=True):
-                replies[index] = Reply(outcome if succeeded else ResponseError(outcome), values)
+                replies[index] = JobReply(outcome if succeeded else ResponseError(outcome), values)
             self._due.note(reminders)
             is_pressing |= any(d is not False and r not in reminded for r, d in reminders.items())
         if is_pressing:
@@ -266,13 +266,13 @@ class RedisBackend(Backend):
         return [*own, f"{home}:list"]
 
 
-def _checked(reply: Reply) -> Reply:
+def _checked(reply: JobReply) -> JobReply:
     if isinstance(reply.outcome, Exception):
         raise reply.outcome
     return reply
 
 
-def _sums(reply: Reply) -> dict[str, int]:
+def _sums(reply: JobReply) -> dict[str, int]:
     fields = list(reply.outcome)
     return dict(zip(fields[::2], map(int, fields[1::2]), strict=True))
 

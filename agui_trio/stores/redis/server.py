@@ -37,7 +37,7 @@ class Script:
         self.digest = hashlib.sha1(self.text.encode(), usedforsecurity=False).hexdigest()
 
 
-Call = tuple[Script, Sequence[str], Sequence[str | bytes | int]]
+ScriptCall = tuple[Script, Sequence[str], Sequence[str | bytes | int]]
 
 
 class Link(NamedTuple):
@@ -73,7 +73,7 @@ class Server:
             if self._link is None:
                 self.close()
 
-    def call(self, calls: Sequence[Call]) -> list[Any]:
+    def call(self, calls: Sequence[ScriptCall]) -> list[Any]:
         """Each call's reply, or the error with which Redis refused it."""
         with self.link() as link:
             replies = self._pipeline(link, calls)
@@ -85,7 +85,7 @@ class Server:
                     raise replies[index]
             return replies
 
-    def _pipeline(self, link: Link, calls: Sequence[Call]) -> list[Any]:
+    def _pipeline(self, link: Link, calls: Sequence[ScriptCall]) -> list[Any]:
         pipeline = link.client.pipeline(transaction=False)
         for script, keys, arguments in calls:
             pipeline.execute_command("EVALSHA", script.digest, len(keys), *keys, *arguments)

@@ -17,7 +17,7 @@ from .claude import CloudClaude
 _SIGNED_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token")
 
 
-class _EventStream:
+class _AwsFrames:
     """AWS's binary framing, around the events that Anthropic's own API sends."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Bedrock(CloudClaude):
     base_url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
     key_variables = ("AWS_BEARER_TOKEN_BEDROCK",)
     version_path = ""
-    decoder = _EventStream
+    decoder = _AwsFrames
 
     def __init__(
         self, model: str, *, region: str | None = None, credentials: Any = None, **arguments: Any

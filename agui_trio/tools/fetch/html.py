@@ -8,7 +8,7 @@ _BLOCK = re.compile(r"p|div|br|li|tr|d[dt]|h[1-6]|pre|title|section|article|head
 
 
 def page_text(html: str) -> str:
-    reader = _Reader()
+    reader = _PageParser()
     html = html.replace("<![", "<!-[")  # a comment to browsers, but this parser would raise
     html = re.sub(r"&#[0-9]{8,};?", "\ufffd", html)  # no character, and maybe too long for `int`
     # Closing takes quadratic time on unfinished tags, so a last tag flushes the text instead.
@@ -17,7 +17,7 @@ def page_text(html: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-class _Reader(HTMLParser):
+class _PageParser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.parts = ["\n"]

@@ -12,12 +12,12 @@ from ...turn import Turn
 from ..results import within_time_limit
 from ..signature import Arguments
 from ..widgets import Returned, WidgetTool
-from .connection import Connection
+from .connection import ServerConnection
 from .translation import content_of, redacted
 
 EXTENSION = advertise("io.modelcontextprotocol/ui", {"mimeTypes": ["text/html;profile=mcp-app"]})
 
-Connect = Callable[[], AbstractContextManager[Connection]]
+Connect = Callable[[], AbstractContextManager[ServerConnection]]
 
 
 def page_of(tool: mcp.types.Tool) -> str | None:

@@ -19,7 +19,7 @@ from .translation import redacted
 
 logger = logging.getLogger("agui_trio")
 
-Answer = TypeVar("Answer")
+Value = TypeVar("Value")
 
 RETRY_SECONDS = 1
 _CONNECT_SECONDS = 120  # a first `npx` or `uvx` downloads the server
@@ -28,7 +28,7 @@ _MOST_PAGES = 100
 
 
 @dataclass
-class _Link:
+class _Attempt:
     """One attempt to connect and, if it succeeds, the life of its client."""
 
     wait_until: float
@@ -38,7 +38,7 @@ class _Link:
     calls: int = 0
 
 
-class Connection:
+class ServerConnection:
     """Nobody waits longer than `wait` seconds for it to connect, or to list its tools."""
 
     def __init__(
@@ -54,20 +54,20 @@ class Connection:
         self._extensions = extensions
         self._nursery = nursery
         self._wait = wait
-        self._link: _Link | None = None
+        self._link: _Attempt | None = None
         self._failed_at: float | None = None
         self._listed: list[mcp.types.Tool] | None = None
         self._usable: list[mcp.types.Tool] | None = None
         self.secrets = server.secrets
 
-    def connect_soon(self) -> _Link:
+    def connect_soon(self) -> _Attempt:
         if self._link is None:
             now, wait = trio.current_time(), self._wait
             if self._failed_at is not None:
                 if now < self._failed_at + RETRY_SECONDS:
                     raise self._unavailable()
                 wait = min(wait, _WAIT_AFTER_FAILURE_SECONDS)
-            self._link = _Link(now + wait)
+            self._link = _Attempt(now + wait)
             # An empty context, or the task would keep this user's request alive.
             contextvars.Context().run(self._nursery.start_soon, self._hold, self._link)
         return self._link
@@ -94,7 +94,7 @@ class Connection:
     async def read(self, uri: str) -> mcp.types.ReadResourceResult:
         return await self._ask(f"to read {uri!r}", lambda client: client.read_resource(uri))
 
-    async def _ask(self, what: str, send: Callable[[Client], Awaitable[Answer]]) -> Answer:
+    async def _ask(self, what: str, send: Callable[[Client], Awaitable[Value]]) -> Value:
         """Never sent twice: a call that was cut off may have had its effect."""
         link, client = await self._connected()
         link.calls += 1
@@ -117,7 +117,7 @@ class Connection:
                 raise ToolError(message, code="BAD_ARGUMENTS") from None
             raise ToolError(f"The server {self._name} could not do that.") from None
 
-    async def _hold(self, link: _Link) -> None:
+    async def _hold(self, link: _Attempt) -> None:
         """The only task that opens or closes this client, as the SDK's task groups require."""
         link.scope.relative_deadline = _CONNECT_SECONDS
         try:
@@ -134,7 +134,7 @@ class Connection:
             link.client = None
             link.settled.set()
 
-    async def _connected(self) -> tuple[_Link, Client]:
+    async def _connected(self) -> tuple[_Attempt, Client]:
         link = self.connect_soon()
         with trio.move_on_at(link.wait_until):
             await link.settled.wait()
@@ -168,12 +168,12 @@ class Connection:
             return False
         return True
 
-    def _drop_unless_busy(self, link: _Link) -> None:
+    def _drop_unless_busy(self, link: _Attempt) -> None:
         """Other calls may still succeed, and they may be why the server is slow."""
         if not link.calls:
             self._drop(link)
 
-    def _drop(self, link: _Link) -> None:
+    def _drop(self, link: _Attempt) -> None:
         link.scope.cancel()
         if self._link is link:
             self._link = None

@@ -20,7 +20,7 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
 _TYPES = (None, "stdio", "http", "streamablehttp")
 
 
-class _Entry(BaseModel, extra="allow", coerce_numbers_to_str=True):
+class _ServerSettings(BaseModel, extra="allow", coerce_numbers_to_str=True):
     type: str | None = None
     command: str = ""
     args: list[str] = []
@@ -52,7 +52,7 @@ def read_servers(path: Path, variables: Mapping[str, str]) -> dict[str, Server]:
     servers = {}
     for name, settings in entries.items():
         try:
-            entry = _Entry.model_validate(_settings(settings))
+            entry = _ServerSettings.model_validate(_settings(settings))
             if not entry.disabled:
                 servers[name] = _server(entry, path.absolute().parent, variables)
         except ValidationError as error:
@@ -79,7 +79,7 @@ def _settings(value: object) -> dict[str, Any]:
     return _without_repeats([(k.lower(), v) for k, v in value.items() if v is not None])
 
 
-def _server(entry: _Entry, folder: Path, variables: Mapping[str, str]) -> Server:
+def _server(entry: _ServerSettings, folder: Path, variables: Mapping[str, str]) -> Server:
     def value_of(reference: re.Match[str]) -> str:
         name, default = reference.groups()
         value = variables.get(name) if default is None else variables.get(name) or default

@@ -10,7 +10,7 @@ import trio
 
 from ...errors import ToolError
 from .apps import EXTENSION
-from .connection import Connection
+from .connection import ServerConnection
 from .servers import Server
 
 
@@ -23,8 +23,8 @@ class Key(NamedTuple):
 
 
 @dataclass
-class _Entry:
-    connection: Connection
+class _Pooled:
+    connection: ServerConnection
     users: int = 0
     last_used: float = 0
 
@@ -43,10 +43,10 @@ class Pool:
         self._nursery = nursery
         self._wait = wait
         self._most_personal = most_personal
-        self._entries: dict[Key, _Entry] = {}
+        self._entries: dict[Key, _Pooled] = {}
 
     @contextmanager
-    def using(self, key: Key) -> Iterator[Connection]:
+    def using(self, key: Key) -> Iterator[ServerConnection]:
         if key not in self._entries:
             # Or a token made for each run would leave a process behind for each run.
             earlier = (k for k in self._entries if (k.server, k.user) == (key.server, key.user))
@@ -54,8 +54,8 @@ class Pool:
             self._make_room(key)
             server = self._servers[key.server].with_credentials(dict(key.credentials or ()))
             extensions = [EXTENSION] if key.server in self._apps else []
-            connection = Connection(key.server, server, extensions, self._nursery, self._wait)
-            self._entries[key] = _Entry(connection)
+            connection = ServerConnection(key.server, server, extensions, self._nursery, self._wait)
+            self._entries[key] = _Pooled(connection)
         entry = self._entries[key]
         entry.users += 1
         try:
