@@ -77,6 +77,8 @@ def amend(recorder: Recorder, amendment: Amendment, limits: Limits) -> None:
                 recorder.add(Posted(new))
         case Rated() if amendment.message not in recorder.journal.tree.origins:
             raise inapplicable("messageId: this thread has no such message")
+        case LateResult() if amendment.call not in recorder.journal.tree.callers:
+            pass  # its thread was deleted, and this one only has the same id
         case LateResult() | Rated():
             recorder.add(amendment)
 

@@ -9,7 +9,7 @@ import trio
 from ag_ui.core import MessagesSnapshotEvent, ResumeEntry
 
 from agui_trio import Agent, Profile, Tool, Turn, open_runtime
-from agui_trio.stores import MemoryStore
+from agui_trio.stores import MemoryStore, ThreadKey
 from agui_trio.testing import Call, Scripted, Think
 from tests.interaction.page import YES, tool_results
 from tests.support.serving import serving
@@ -91,6 +91,25 @@ async def test_a_thread_that_was_given_up_on_may_have_acted_and_its_result_is_ke
                     break
         await (await runtime.start("And?", thread_id="t")).wait()
     assert tool_results(model.requests[-1].messages) == [late]
+
+
+async def test_a_late_result_of_a_deleted_thread_stays_out_of_the_next_with_its_id():
+    started, finish, store = threading.Event(), threading.Event(), MemoryStore()
+
+    def look_up() -> str:
+        started.set()
+        finish.wait()
+        return "private"
+
+    async with open_runtime(Agent(Scripted(Call("look_up")), tools=[look_up]), store=store) as rt:
+        await rt.start("Go", thread_id="t")
+        await trio.to_thread.run_sync(started.wait)
+        await rt.threads().delete("t")
+        await rt.threads().post("t", "Welcome.")
+        seen = await store.read(key := ThreadKey("", "t"))
+        finish.set()
+        await store.wait(key, seen)
+    assert b"private" not in b"".join((await store.read(key)).entries)
 
 
 async def test_an_approved_call_that_never_started_is_reported_as_not_run():
