@@ -76,9 +76,11 @@ class UserThreads(Homed):
         """Oldest first."""
         return branch_summaries((await self._journal(thread_id)).tree)
 
-    async def runs(self, thread_id: str) -> builtins.list[RunSummary]:
-        """Those of every branch, oldest first."""
-        return run_summaries((await self._journal(thread_id)).tree)
+    async def runs(self, thread_id: str, *, skip: int = 0) -> builtins.list[RunSummary]:
+        """Those of every branch, oldest first, without the first `skip`."""
+        if skip < 0:
+            raise RequestError("skip: must not be negative")
+        return run_summaries((await self._journal(thread_id)).tree, skip)
 
     async def events(self, thread_id: str, *, run_id: str | None = None) -> builtins.list[Event]:
         """All that the thread's runs sent, on every branch, or all that one of them did."""

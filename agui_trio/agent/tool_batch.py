@@ -27,6 +27,7 @@ from ..tools.results import Result, result_from, result_of, within_time_limit
 from ..tools.widgets import WidgetTool
 from ..turn import Paused, Turn
 from .drawing import draw_widget
+from .timing import timed
 
 _QUESTIONS = Memo("approval_questions", str)
 """By a call's id, what its approval asked, if the tool worded that itself."""
@@ -68,14 +69,16 @@ class ToolBatch:
                 interrupts.extend(_interrupts(pauses))
             return None
 
-        result = await result_of(call.function.name, invoke, turn.log, self._max_result_characters)
-        if interrupts and not result.error_code:  # one of its tasks may fail while another pauses
-            self._pauses[call_id] = interrupts
-            self._recorder.keep(CallPaused(call_id))
-        else:
-            self._report(call_id, result)
-            if isinstance(tool, WidgetTool):
-                draw_widget(turn, tool, result, self._max_result_characters)
+        with timed(turn, call_id) as span:
+            name = call.function.name
+            result = await result_of(name, invoke, turn.log, self._max_result_characters)
+            if interrupts and not result.error_code:  # one task may fail while another pauses
+                self._pauses[call_id], span.ending = interrupts, "paused"
+                self._recorder.keep(CallPaused(call_id))
+            else:
+                self._report(call_id, result)
+                if isinstance(tool, WidgetTool):
+                    draw_widget(turn, tool, result, self._max_result_characters)
         return await turn.end_message()
 
     async def _invoke(

@@ -13,6 +13,7 @@ from ..tools.results import MAX_RESULT_CHARACTERS
 from ..tools.widgets import is_suggestion
 from ..turn import Pipeline, Turn
 from .output import OUTPUT_TOOL, Answering, OutputTool
+from .timing import timed_model_call
 from .tool_batch import ToolBatch
 from .tool_choice import requested_tool_choice
 
@@ -87,7 +88,8 @@ class _News:
 
     async def from_model(self, step: Turn, call_next: Pipeline) -> list[Message]:
         """Make one model call, and return the messages that it added."""
-        await call_next(step)
+        with timed_model_call(step):
+            await call_next(step)
         await step.end_message()
         return self._take()
 

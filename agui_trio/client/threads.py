@@ -133,8 +133,8 @@ class Threads(Homed):
     async def branches(self, thread_id: str) -> builtins.list[BranchSummary]:
         return (await self._get(_Branches, f"/{segment(thread_id)}/branches")).branches
 
-    async def runs(self, thread_id: str) -> builtins.list[RunSummary]:
-        return (await self._get(_Runs, f"/{segment(thread_id)}/runs")).runs
+    async def runs(self, thread_id: str, *, skip: int = 0) -> builtins.list[RunSummary]:
+        return (await self._get(_Runs, f"/{segment(thread_id)}/runs?skip={skip}")).runs
 
     async def switch(self, thread_id: str, branch: str) -> None:
         """Make that branch the current one."""

@@ -14,6 +14,7 @@ from ..protocol import Transcript
 from .branch import Work
 from .journal import Journal
 from .records import dump
+from .timeline import Span
 from .tree import Node, RunEntry, Tree
 
 
@@ -89,4 +90,4 @@ def _checkpoints() -> TypeAdapter[_Checkpoint]:
 def _shape() -> bytes:
     """Changes by itself when a field comes or goes, which an older checkpoint would lack."""
     names = [one.name for kind in (_Checkpoint, Tree, RunEntry, Work) for one in fields(kind)]
-    return hashlib.sha256(dump([names, Node._fields])).hexdigest()[:16].encode()
+    return hashlib.sha256(dump([names, Node._fields, Span._fields])).hexdigest()[:16].encode()

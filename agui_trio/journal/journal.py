@@ -133,6 +133,8 @@ class Journal:
                 tree.update_run(usage=aggregate_token_usage([*tree.runs[-1].usage, *record.usage]))
             case r.Attached():
                 tree.attachments[record.name[:DIGEST_LENGTH]] = record
+            case r.Timed():
+                tree.timeline.add(record, branch.shown, len(tree.runs) - 1, tree.runs[-1].attempt)
             case r.HandedOver():
                 tree.update_run(handed_over=True)
             case r.Abandoned():
@@ -236,8 +238,11 @@ class Journal:
                 tree.callers[event.tool_call_id] = message_id
             case T.TOOL_CALL_RESULT if only != "client":
                 self._note_effect(event.tool_call_id, event.content)
-            case T.SUBAGENT_STARTED if event.parent_tool_call_id:
-                tree.guarded_calls.add(event.parent_tool_call_id)
+            case T.SUBAGENT_STARTED:
+                if event.parent_tool_call_id:
+                    tree.guarded_calls.add(event.parent_tool_call_id)
+                if only != "model":
+                    tree.timeline.add_subagent(event)
             case T.RUN_STARTED if not tree.runs[-1].start.id:  # format 1 has it nowhere else
                 tree.update_run(start=r.RunStart(event.run_id, tree.runs[-1].start.agent))
             case T.RUN_ERROR:

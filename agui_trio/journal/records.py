@@ -224,6 +224,19 @@ class Attached:
     type: Literal["attached"] = "attached"
 
 
+@dataclass(slots=True)
+class Timed:
+    """How long a server's `call` took, or with no `call` an agent's model call."""
+
+    start: float
+    seconds: float
+    owner: str | None = None
+    call: str | None = None
+    usage: Sequence[TokenUsage] = ()
+    ending: EndingKind = "finished"
+    type: Literal["timed"] = "timed"
+
+
 # What reaches a thread from outside its run
 
 
@@ -277,6 +290,7 @@ OwnRecord = (
     | Once
     | Spent
     | Attached
+    | Timed
     | Posted
     | LateResult
     | Rated

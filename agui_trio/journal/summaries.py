@@ -1,12 +1,16 @@
 """A thread's branches, runs and ratings, as the server lists them and the client reads them."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Literal
 
 from ag_ui.core import TokenUsage
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from .records import EndingKind
+from .timeline import Span, Timeline
 from .tree import RunEntry, Tree
 
 
@@ -27,6 +31,22 @@ class BranchSummary(_Summary):
     updated_at: datetime | None = None
 
 
+class SpanSummary(_Summary):
+    """A model call or a server tool's call that is over."""
+
+    kind: Literal["model", "tool"]
+    name: str | None = None
+    """The tool's."""
+    tool_call_id: str | None = None
+    subagents: list[str]
+    """The names of the sub-agents that it ran in, outermost first."""
+    attempt: int
+    started_at: datetime
+    seconds: float
+    usage: list[TokenUsage]
+    ending: EndingKind
+
+
 class RunSummary(_Summary):
     """Its times are `None` if it was stored in format 1."""
 
@@ -42,6 +62,9 @@ class RunSummary(_Summary):
     """`None` while it has none."""
     code: str | None = None
     """The error's, if it failed."""
+    message: str | None = None
+    timeline: Sequence[SpanSummary] = ()
+    """In the order of their starts."""
 
 
 class Rating(_Summary):
@@ -78,7 +101,11 @@ def branch_summaries(tree: Tree) -> list[BranchSummary]:
     ]
 
 
-def run_summaries(tree: Tree) -> list[RunSummary]:
+def run_summaries(tree: Tree, skip: int = 0) -> list[RunSummary]:
+    spans = defaultdict[int, list[SpanSummary]](list)
+    wanted = (span for span in tree.timeline.spans if span.run >= skip)
+    for span in sorted(wanted, key=lambda span: span.timed.start):
+        spans[span.run].append(_summary(span, tree.timeline))
     return [
         RunSummary(
             id=run.start.id,
@@ -91,9 +118,26 @@ def run_summaries(tree: Tree) -> list[RunSummary]:
             usage=list(run.usage),
             ending=run.ending,
             code=run.code,
+            message=run.message or None,
+            timeline=spans[place],
         )
-        for run in tree.runs
+        for place, run in enumerate(tree.runs[skip:], skip)
     ]
+
+
+def _summary(span: Span, timeline: Timeline) -> SpanSummary:
+    timed = span.timed
+    return SpanSummary(
+        kind="tool" if timed.call else "model",
+        name=span.tool,
+        tool_call_id=timed.call,
+        subagents=list(timeline.lineage(timed.owner)),
+        attempt=span.attempt,
+        started_at=datetime.fromtimestamp(timed.start, UTC),
+        seconds=timed.seconds,
+        usage=list(timed.usage),
+        ending="failed" if span.has_error_result else timed.ending,
+    )
 
 
 def _id_of(run: RunEntry | None) -> str | None:

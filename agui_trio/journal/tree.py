@@ -16,6 +16,7 @@ from ag_ui.core import Message, TokenUsage
 from ..protocol import text_of
 from .attachments import digest_of, parts_of
 from .records import Answer, Attached, EndingKind, Rated, RunStart, dump
+from .timeline import Timeline
 
 
 class Node(NamedTuple):
@@ -94,6 +95,7 @@ class Tree:
     """By digest."""
     ratings: dict[str, Rated] = field(default_factory=dict)
     """By message."""
+    timeline: Timeline = field(default_factory=Timeline)
 
     def copy(self) -> "Tree":
         twin = Tree.__new__(Tree)

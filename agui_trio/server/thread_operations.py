@@ -41,6 +41,10 @@ class _MessagesQuery(BaseModel):
     cursor: str | None = None
 
 
+class _RunsQuery(BaseModel):
+    skip: int = 0
+
+
 class _EventsQuery(BaseModel):
     run: str | None = None
     cursor: int = 0
@@ -136,7 +140,8 @@ async def branches(call: Inquiry) -> dict[str, Any]:
 
 
 async def runs(call: Inquiry) -> dict[str, Any]:
-    return {"runs": await _threads(call).runs(call.param("threadId"))}
+    query = validated(_RunsQuery, _given(call))
+    return {"runs": await _threads(call).runs(call.param("threadId"), skip=query.skip)}
 
 
 async def events(call: Inquiry) -> bytes:
