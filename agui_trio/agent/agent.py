@@ -8,6 +8,7 @@ from types import UnionType
 from typing import Any, Generic
 
 import trio
+from ag_ui.core import AgentCapabilities
 from typing_extensions import TypeVar
 
 from ..a2ui import A2UI
@@ -20,6 +21,7 @@ from ..tools.function import by_name
 from ..tools.widgets import is_suggestion
 from ..turn import Identity, Middleware, Pipeline, Turn, run_pipeline
 from ..turn.contract import Profile, profile_of, require_async, resources_of
+from .capabilities import capabilities_of
 from .model_view import model_view
 from .output import OutputTool, accepted_call
 from .subagent import SubAgent
@@ -35,7 +37,7 @@ class Agent(Generic[Output]):
 
     `middleware` is listed outermost first. Layers before `ToolLoop` run once per run, layers
     after it once per model call. If it is not listed, it comes last. Unless `a2ui` is off, A2UI
-    comes on for a frontend that announces a catalog.
+    comes on for a frontend that announces a catalog. `capabilities` go into `/info`.
 
     With `output`, a type, the agent ends by giving a value of it as the run's result. The model may
     correct itself `output_retries` times.
@@ -53,20 +55,13 @@ class Agent(Generic[Output]):
         a2ui: bool = True,
         output: type[Output] | UnionType | None = None,
         output_retries: int = 2,
+        capabilities: AgentCapabilities | None = None,
     ) -> None:
         entries, layers = list(tools), list(middleware)
         self._output = None if output is None else OutputTool(output, output_retries)
         entries += filter(None, [self._output])
         is_listed = any(isinstance(layer, A2UI) for layer in layers)
-        acts_alone = profile_of(terminal).acts_alone
-        self.profile = Profile(
-            description,
-            resources_of([terminal, *entries, *layers]),
-            a2ui="on" if is_listed else "auto" if a2ui else "off",
-            continuable=not acts_alone,
-            acts_alone=acts_alone,
-        )
-        if self.profile.a2ui == "auto":
+        if a2ui and not is_listed:
             layers.insert(0, A2UI().when_announced)  # outermost, so that every layer sees a click
         self._instructions = instructions
         self._toolsets = [entry for entry in entries if isinstance(entry, Toolset)]
@@ -78,10 +73,21 @@ class Agent(Generic[Output]):
 
         if not any(isinstance(layer, ToolLoop) for layer in layers):
             layers.append(ToolLoop())
-        loop = next(i for i, layer in enumerate(layers) if isinstance(layer, ToolLoop))
-        for layer in layers[loop:]:
+        loop = next(layer for layer in layers if isinstance(layer, ToolLoop))
+        for layer in layers[layers.index(loop) :]:
             if getattr(layer, "once_per_run", False):
                 raise ConfigurationError(f"List {type(layer).__name__} before ToolLoop.")
+
+        acts_alone = profile_of(terminal).acts_alone
+        known = None if acts_alone else capabilities_of(self._tools.values(), loop)
+        self.profile = Profile(
+            description,
+            resources_of([terminal, *entries, *layers]),
+            a2ui="on" if is_listed else "auto" if a2ui else "off",
+            continuable=not acts_alone,
+            acts_alone=acts_alone,
+            capabilities=tuple(filter(None, [known, capabilities])),
+        )
         self._terminal = terminal
         self._pipeline: Pipeline = partial(run_pipeline, terminal)
         for layer in reversed([*layers, answer_widget, model_view]):

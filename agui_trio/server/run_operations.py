@@ -17,6 +17,7 @@ from ..protocol import encode, parse_run_input
 from ..protocol.json import validated
 from ..protocol.widgets import widget_request
 from ..turn.contract import profile_of
+from .capabilities import capabilities
 from .operation import Inquiry, Streamed
 from .widgets import widget_answer
 
@@ -47,13 +48,18 @@ async def info(call: Inquiry) -> dict[str, Any]:
         "mutations": True,
         "realtimeMetadata": False,
     }
-    a2ui = {name: profile_of(agent).a2ui for name, agent in call.runtime.agents.items()}
+    profiles = {name: profile_of(agent) for name, agent in call.runtime.agents.items()}
+    a2ui = {name: profile.a2ui for name, profile in profiles.items()}
     return {
         "version": _VERSION,
         "mode": "sse",
         "agents": {
-            agent_id: {"name": agent_id, "description": profile_of(agent).description}
-            for agent_id, agent in call.runtime.agents.items()
+            agent_id: {
+                "name": agent_id,
+                "description": profile.description,
+                "capabilities": capabilities(profile, call.runtime.limits),
+            }
+            for agent_id, profile in profiles.items()
         },
         "threadEndpoints": threads,
         "singleRoute": {"resourceOperations": True, "threadEndpoints": threads},

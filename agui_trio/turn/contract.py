@@ -6,6 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ag_ui.core import AgentCapabilities
+
 from ..errors import ConfigurationError
 
 Opener = Callable[[], AbstractAsyncContextManager[Any]]
@@ -28,6 +30,8 @@ class Profile:
     """Whether it goes on from its stored steps when it is run again, as an `Agent` does."""
     acts_alone: bool = False
     """As a terminal it runs tools by itself, so a completion that was cut off is not made again."""
+    capabilities: tuple[AgentCapabilities, ...] = ()
+    """Shown in `/info`, over what the server gives any agent. A later one wins, field by field."""
 
 
 _PLAIN = Profile()
