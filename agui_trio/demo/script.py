@@ -25,16 +25,10 @@ _THINGS_TO_TRY = {
     "state": "the shared state as I see it",
     "think": "reasoning",
     "story": "a slow reply, to stop or reload in the middle of",
-    "hotels": "generative UI, in a frontend with A2UI",
+    "hotels": "generative UI",
 }
 _SUGGESTED = ("weather in Lisbon", "refund", "state")
-_MENU = "\n".join(
-    [
-        "I am a scripted demo agent, not a model. Set `AGUI_MODEL` to use a real one. Try:\n",
-        *(f"- **{words}**: {shows}" for words, shows in _THINGS_TO_TRY.items()),
-        "- an attached image: its type and size",
-    ]
-)
+_NEEDED_TOOLS = {"color teal": "set_color", "confirm": "confirm", "hotels": "render_a2ui"}
 _COLORS = "red|orange|yellow|gold|green|teal|blue|purple|pink|brown|gr[ae]y|black|white"
 _STORY = (
     "Once upon a time a lighthouse keeper wrote everything down. She noted each ship, each gull "
@@ -56,7 +50,7 @@ async def script(turn: Turn) -> None:
         suggestions = [{"title": words, "message": words} for words in _SUGGESTED]
         await turn.call("copilotkitSuggest", {"suggestions": suggestions})
     elif last is None:
-        await _stream(turn.say, _MENU)
+        await _stream(turn.say, _menu(turn))
     elif last.role == "tool":
         await _stream(turn.say, _report(turn, last))
     elif isinstance(last.content, list) and any(part.type != "text" for part in last.content):
@@ -95,7 +89,19 @@ async def _follow_keyword(turn: Turn, prompt: str) -> None:
         case "story":
             await _stream(turn.say, _STORY, _STORY_SECONDS / len(_STORY.split()))
         case _:
-            await _stream(turn.say, _MENU)
+            await _stream(turn.say, _menu(turn))
+
+
+def _menu(turn: Turn) -> str:
+    """Only what this client can do."""
+    lacking = {words for words, tool in _NEEDED_TOOLS.items() if tool not in turn.tools}
+    return "\n".join(
+        [
+            "I am a scripted demo agent, not a model. Set `AGUI_MODEL` to use a real one. Try:\n",
+            *(f"- **{w}**: {shows}" for w, shows in _THINGS_TO_TRY.items() if w not in lacking),
+            "- an attached image: its type and size",
+        ]
+    )
 
 
 async def _call_page(turn: Turn, name: str, **arguments: str) -> None:

@@ -29,6 +29,7 @@ from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
 from .hypercorn import Connection, guard_connections
 from .jobs import Job, with_jobs
+from .markdown import markdown_operation
 from .metrics import Metrics
 from .operation import Operation, Service, Transcriber
 from .playground import add_playground
@@ -286,6 +287,7 @@ def create_app(
         Metrics().add_to(app)
     if playground:
         add_playground(app)
+        app._add_operation("POST", "/playground/markdown", markdown_operation())
     if origins:
         cors(
             app,

@@ -1,39 +1,38 @@
 """A page for trying and debugging an agent."""
 
-import base64
-import hashlib
+import secrets
 from importlib.resources import files
 
-from quart import Quart, Response
+from quart import Quart, Response, abort
 from quart_trio.wrappers import TrioResponse
+
+from .rejoin import script_response
+
+_FOLDER = files("agui_trio.server") / "static" / "playground"
+_POLICY = (
+    "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; "
+    "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types markdown"
+)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def add_playground(app: Quart) -> None:
-    """Serve it at the root. It is one document, so it works under any prefix or proxy path."""
-    style = _read("playground.css")
-    script = "".join(map(_read, ["rejoin.js", "thread.js", "playground.js"]))
-    page = _read("playground.html").format(style=style, script=script)
-    policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
-        "frame-ancestors 'none'; require-trusted-types-for 'script'"
-    )
-    headers = {
-        "Content-Security-Policy": policy,
-        "Cache-Control": "no-cache",
-        "Referrer-Policy": "no-referrer",
-        "X-Content-Type-Options": "nosniff",
-    }
+    """Serve it at the root, to all: the page holds no data, and it is what asks for the key."""
+    sources = {file.name: file.read_text("utf-8") for file in _FOLDER.iterdir()}
+    page, style = sources.pop("index.html"), sources.pop("style.css")
 
-    # Open to all: the page holds no data, and it is what asks for the key.
     @app.get("/")
     async def playground() -> Response:
-        return TrioResponse(page, headers=headers, mimetype="text/html")
+        nonce = secrets.token_urlsafe()
+        headers = _HEADERS | {"Content-Security-Policy": _POLICY.format(nonce=nonce)}
+        text = page.format(style=style, nonce=nonce)
+        return TrioResponse(text, headers=headers, mimetype="text/html")
 
-
-def _read(name: str) -> str:
-    return (files("agui_trio.server") / "static" / name).read_text("utf-8")
-
-
-def _digest(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+    @app.get("/playground/<name>")
+    async def playground_script(name: str) -> Response:
+        return script_response(sources.get(name) or abort(404))

@@ -102,18 +102,27 @@ class Playground:
     def __init__(self, page, url):
         self.page = page
         self.replies = page.locator(".assistant")
+        self.prompts = page.locator("#messages .bubble")
+        self.box = page.get_by_label("Message", exact=True)
+        self.status = page.get_by_role("status")
+        self.problem = page.locator("#problem")
         page.goto(url)
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
     def send(self, text):
-        self.page.get_by_label("Message").fill(text)
+        expect(self.box).to_have_value("")  # the last one has been taken
+        self.box.fill(text)
         self.button("Send").click()
 
     def wait_for(self, text):
         expect(self.replies.last).to_contain_text(text)
-        expect(self.button("Send")).to_be_visible()
+        expect(self.button("Stop")).to_be_disabled()
+
+    def ask(self, text, answer):
+        self.send(text)
+        self.wait_for(answer)
 
     @property
     def state(self):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from agui_trio import Agent
 from tests.support.processes import free_port, hypercorn
 
-from .pages import Chat, Playground, example_server
+from .pages import Chat, Playground, example_server, expect_failed_requests
 
 
 async def pay() -> str:
@@ -47,18 +47,19 @@ def start_server(tmp_path):
 
 @pytest.fixture
 def finishes_across_a_kill(start_server, tmp_path, console):
-    def check(server, chat):
+    def check(server, chat, meanwhile="Before.", afterwards="After."):
         chat.send("Pay")
         expect(chat.replies.last).to_have_text("Before.")
         server.kill()
+        expect(chat.page.locator("body")).to_contain_text(meanwhile)
         (tmp_path / "restarted").touch()
         with start_server():
             chat.wait_for("After.")
             expect(chat.replies.filter(has_text="Before.")).to_have_text(["Before. After."])
+            expect(chat.page.locator("body")).to_contain_text(afterwards)
             chat.page.close()
         assert (tmp_path / "ledger").read_text() == "paid\n"
-        # The browser itself logs each request that fails.
-        console[:] = [line for line in console if "Failed to load resource" not in line]
+        expect_failed_requests(console)
 
     return check
 
@@ -70,4 +71,4 @@ def test_the_example_app(page, built_example, start_server, finishes_across_a_ki
 
 def test_the_playground(page, start_server, finishes_across_a_kill):
     with start_server() as server:
-        finishes_across_a_kill(server, Playground(page, server.url))
+        finishes_across_a_kill(server, Playground(page, server.url), "Trying again", "2 attempts")
