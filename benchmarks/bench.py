@@ -17,7 +17,7 @@ import psutil
 from .load import BenchmarkError
 from .model import Model
 from .script import Script
-from .servers import COMMANDS, CORES, NODE, OURS, Server, environment, open_server, pinned
+from .servers import COMMANDS, CORES, MOUNTED, NODE, OURS, Server, environment, open_server, pinned
 
 Work = Callable[[], Awaitable[object]]
 
@@ -68,7 +68,7 @@ class Bench:
     @asynccontextmanager
     async def fresh(self, name: str = OURS, **settings: str) -> AsyncIterator[Server]:
         """A new server that has answered one run."""
-        if name == OURS and "AGUI_AGENT" not in settings:
+        if name in (OURS, MOUNTED) and "AGUI_AGENT" not in settings:
             settings["AGUI_MODEL"] = "openai-chat:mock"
         async with open_server(COMMANDS[name], environment(self.model) | settings) as server:
             try:

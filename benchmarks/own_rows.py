@@ -2,6 +2,7 @@
 
 import base64
 import random
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from hashlib import sha256
@@ -116,6 +117,11 @@ async def client(bench: Bench, case: str) -> float:
     return await _reply_cost(bench, *CLIENTS[case], f"{bench.model.url}/run")
 
 
+async def crossing(job: str, bench: Bench, loop: str) -> float:
+    found = await bench.job(sys.executable, "-m", "benchmarks.crossing", job, loop)
+    return 1e6 * found["seconds"]
+
+
 def growth(
     name: str,
     title: str,
@@ -188,6 +194,22 @@ ROWS = [
         calls,
         [*CALLS],
         [Target(case, "<=", None, ["no call"], "difference") for case in [*CALLS][1:]],
+    ),
+    Row(
+        "asyncio-say",
+        "`turn.say`, by loop",
+        "CPU µs",
+        partial(crossing, "say"),
+        ["trio", "asyncio"],
+        [Target("asyncio", "<=", 2, ["trio"])],
+    ),
+    Row(
+        "asyncio-call",
+        "A tool step, by the tool's loop",
+        "CPU µs",
+        partial(crossing, "call"),
+        ["trio", "asyncio"],
+        [Target("asyncio", "<=", 300, ["trio"], "difference")],
     ),
     growth("embedded", "A run on the embedded runtime", embedded, REPLIES, "tokens"),
     growth("websocket", "A run over WebSocket", websocket, REPLIES, "tokens"),

@@ -3,17 +3,18 @@
 import asyncio
 import statistics
 import uuid
+from dataclasses import replace
 from functools import partial
 
 from . import live
 from .bench import Bench, Row, Target
 from .load import Load, Stream, message
 from .script import Script
-from .servers import COMMANDS, NODE, OURS, Server
+from .servers import COMMANDS, MOUNTED, NODE, OURS, Server
 
 ALL = tuple(COMMANDS)
-RIVALS = ALL[1:]
-WITH_THREADS = (OURS, NODE)
+RIVALS = tuple(name for name in ALL if name not in (OURS, MOUNTED))
+WITH_THREADS = (OURS, MOUNTED, NODE)
 """The others keep no threads and have no `/connect`."""
 
 BURST = Script(2000)
@@ -122,7 +123,12 @@ async def replay(bench: Bench, name: str) -> float:
     return await replay_cpu(bench, server, "long", 1000)
 
 
-ROWS = [
+def _with_mounted_target(row: Row) -> Row:
+    relation, bound = (">=", 0.75) if row.more_is_better else ("<=", 1.25)
+    return replace(row, targets=[*row.targets, Target(MOUNTED, relation, bound, [OURS])])
+
+
+_ROWS = [
     Row(
         "live",
         "Live streams on one core",
@@ -193,3 +199,4 @@ ROWS = [
         [Target(OURS, "<=", 1 / 2, [NODE])],
     ),
 ]
+ROWS = [_with_mounted_target(row) for row in _ROWS]

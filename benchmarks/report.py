@@ -12,7 +12,7 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from .bench import Row, Target
-from .servers import COMMANDS, OURS
+from .servers import COMMANDS, MOUNTED, OURS
 
 Samples = dict[str, list[float]]
 """Of one row, by case."""
@@ -96,7 +96,7 @@ def draw(rows: Sequence[Row], results: dict[str, Samples], path: Path) -> None:
         for name, values in results[row.name].items():
             middle = median(values)
             whisker = [[middle - min(values)], [max(values) - middle]]
-            colour = "#2563eb" if name == OURS else "#b6bcc6"
+            colour = "#2563eb" if name in (OURS, MOUNTED) else "#b6bcc6"
             bar = axes.barh(name, middle, xerr=whisker, color=colour, ecolor="#374151")
             axes.bar_label(bar, [number(middle)], padding=4)
         better = "more" if row.more_is_better else "less"

@@ -24,11 +24,12 @@ ROOT = Path(__file__).parents[1]
 PEERS = ROOT / "benchmarks" / "peers"
 CORES = sorted(os.sched_getaffinity(0))
 
-OURS, NODE = "agui-trio", "copilotkit"
+OURS, MOUNTED, NODE = "agui-trio", "mounted", "copilotkit"
 _HYPERCORN = [sys.executable, "-m", "hypercorn", "agui_trio.app:app", "--worker-class", "trio"]
 _UVICORN = [sys.executable, "-m", "uvicorn", "--loop=uvloop", "--http=httptools", "--no-access-log"]
 COMMANDS = {
     OURS: [*_HYPERCORN, "--bind", "127.0.0.1:PORT"],
+    MOUNTED: [*_UVICORN, "benchmarks.mounted:app", "--port", "PORT"],
     NODE: ["node", str(PEERS / "copilotkit.mjs"), "PORT"],
     "pydantic-ai": [*_UVICORN, "benchmarks.peers.adapter:app", "--port", "PORT"],
     "fastapi": [*_UVICORN, "benchmarks.peers.baseline:app", "--port", "PORT"],

@@ -8,6 +8,8 @@ import time
 
 import trio
 
+from ..loops import has_host
+
 _TICK_SECONDS = 0.01  # streams that are due within one tick share a timer
 _WINDOW_SECONDS = 0.1
 _BUSY = 0.6  # share of a core above which the interval grows
@@ -21,7 +23,9 @@ class Pacer:
         self._interval = 0.0
         self._ticks: dict[int, trio.Event] = {}
         self._measured_at = time.monotonic()
-        self._cpu_seconds = time.thread_time()
+        # A host on asyncio writes the responses in its own thread, under the same GIL.
+        self._cpu_clock = time.process_time if has_host() else time.thread_time
+        self._cpu_seconds = self._cpu_clock()
 
     async def wait(self, last_read: float) -> bool:
         """Wait until a stream last read at that `time.monotonic` is due. False if it already is."""
@@ -41,7 +45,7 @@ class Pacer:
         return True
 
     def _adapt(self, now: float) -> None:
-        elapsed, cpu_seconds = now - self._measured_at, time.thread_time()
+        elapsed, cpu_seconds = now - self._measured_at, self._cpu_clock()
         load = (cpu_seconds - self._cpu_seconds) / elapsed
         self._measured_at, self._cpu_seconds = now, cpu_seconds
         if load > _BUSY:
