@@ -9,6 +9,7 @@ import trio
 from anyio.from_thread import start_blocking_portal
 
 from agui_trio import Agent, BlockingClient, RunError
+from agui_trio.client import BlockingThreads, Threads
 from agui_trio.testing import Call, Scripted
 
 from .helpers import add, served
@@ -81,3 +82,10 @@ async def test_a_client_that_is_never_closed_works_and_lets_the_program_end(sche
     async with served(Agent(Scripted("Hello."))) as url:
         done = await trio.to_thread.run_sync(run, url.replace("http", scheme))
     assert (done.returncode, done.stdout, done.stderr) == (0, "Hello.\n", "")
+
+
+def test_type_checkers_see_every_thread_operation():
+    def public(kind):
+        return {name for name in vars(kind) if not name.startswith("_")}
+
+    assert public(BlockingThreads) == public(Threads)
