@@ -28,7 +28,7 @@ from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
 from .hypercorn import Connection, guard_connections
-from .jobs import Job, with_jobs
+from .jobs import Hook, Job, halves_on_host, on_host, with_jobs
 from .markdown import markdown_operation
 from .metrics import Metrics
 from .operation import Operation, Service, Transcriber
@@ -172,6 +172,18 @@ class App(QuartTrio):
         require_async("job", function)
         self._jobs.append(function)
         return function
+
+    def before_serving(self, func: Hook) -> Hook:
+        super().before_serving(on_host(func))
+        return func
+
+    def after_serving(self, func: Hook) -> Hook:
+        super().after_serving(on_host(func))
+        return func
+
+    def while_serving(self, func: Hook) -> Hook:
+        super().while_serving(partial(halves_on_host, func))
+        return func
 
     async def _websocket(self) -> None:
         await serve_websocket(self.service, websocket._get_current_object())  # type: ignore[attr-defined]

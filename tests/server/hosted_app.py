@@ -15,7 +15,7 @@ async def model(turn):
 
 
 async def identify(request):
-    return await asyncio.sleep(0, "ann")
+    return "ann"
 
 
 async def restore_identity(user):

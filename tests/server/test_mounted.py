@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+import sniffio
 import trio
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
@@ -129,3 +130,42 @@ async def test_at_shutdown_a_short_run_finishes_and_a_long_one_is_handed_over(se
 
     messages = await trio.to_thread.run_sync(asyncio.run, asyncio.wait_for(successor(), 20))
     assert [message.content for message in messages] == ["long", "Attempt 2"]
+
+
+async def test_under_uvicorn_hooks_and_jobs_are_on_its_loop_and_routes_on_trio():
+    app, loops = create_app(Scripted(), store="memory"), []
+
+    async def note(*_):
+        loops.append(sniffio.current_async_library())
+
+    for register in app.before_serving, app.after_serving, app.job:
+        register(note)
+
+    @app.while_serving
+    async def around():
+        await note()
+        yield
+        await note()
+
+    @app.get("/loop")
+    async def route():
+        return sniffio.current_async_library()
+
+    async with on_uvicorn(app) as url, httpx.AsyncClient(base_url=url) as http:
+        assert (await http.get("/loop")).text == "trio"
+    assert loops == ["asyncio"] * 5
+
+
+def test_a_hosts_route_uses_the_runtime_and_a_mount_with_no_lifespan_says_what_to_add(caplog):
+    agui = create_app(Scripted("Hello"), store="memory")
+    host = mounted(agui)
+
+    @host.get("/report")
+    async def report():
+        return (await (await agui.runtime.start("Go")).wait()).text
+
+    with TestClient(host, "http://localhost") as client:
+        assert client.get("/report").json() == "Hello"
+    response = TestClient(host, "http://localhost").post("/agui/", json=body("Hi"))
+    assert response.status_code == 503
+    assert "app.running()" in response.json()["message"] and "app.running()" in caplog.text
