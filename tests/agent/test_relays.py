@@ -79,7 +79,8 @@ async def test_langgraphs_interrupt_comes_back_after_a_reload_and_is_answered(fr
         await run(http, "Go")
         replay = await connect(http)
         (interrupt,) = replay[-1].outcome.interrupts
-        assert (interrupt.message, interrupt.metadata["langgraph"]["raw"]["seats"]) == ("Book it?", 2)
+        assert interrupt.message == "Book it?"
+        assert interrupt.metadata["langgraph"]["raw"]["seats"] == 2
         assert text(await run(http, resume=answers(replay, "yes"))) == "Booked."
         (entry,) = requests()[1]["resume"]
     assert (entry["interruptId"], entry["payload"]) == ("theirs", "yes")

@@ -161,6 +161,7 @@ def test_threads_are_listed_shown_exported_and_deleted(demo):
         ("chat {url} -H nonsense", "'Name: value'"),
         ("threads export {url} missing", "'missing' does not exist"),
         ("threads delete {url} missing", "missing: HTTP 404"),
+        ("serve tests.client.pydantic_peer:app", "another framework's app"),
         ("serve nowhere:agent", "No module named 'nowhere'"),
         ("serve examples.client.server:agent --port {port}", "already in use"),
     ],
@@ -185,6 +186,12 @@ def test_serve_fronts_a_url_and_lets_a_live_run_finish_on_sigterm(demo, tmp_path
         front.process.terminate()
         assert stream.wait().text.endswith("The answer is 42.")
         assert front.process.wait(20) == 0
+
+
+def test_serve_takes_an_app_as_it_is(tmp_path):
+    with serve("tests.server.hosted_app:app", "--store", "sqlite:mine.db", cwd=tmp_path) as server:
+        assert "Attempt 1" in command("chat", server.url, "short").stdout
+    assert (tmp_path / "mine.db").exists()
 
 
 def test_serve_and_chat_over_tls(tmp_path):

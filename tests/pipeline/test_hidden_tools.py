@@ -187,3 +187,43 @@ async def test_a_misspelt_name_is_logged(caplog):
 def test_hiding_after_the_loop_is_refused_since_it_would_miss_resumed_calls():
     with pytest.raises(ConfigurationError, match="List HideTools before ToolLoop"):
         Agent(Scripted(), middleware=[ToolLoop(), HideTools("lookup")])
+
+
+def test_a_hidden_tool_that_would_be_approved_blind_is_refused():
+    with pytest.raises(ConfigurationError, match="approve blind"):
+        HideTools(Tool(lookup, approval=True))
+    HideTools(Tool(lambda: "Done.", name="reset", approval=True))  # it has nothing to hide
+
+
+@pytest.mark.parametrize("hidden", ["lookup", "helper"])
+async def test_so_is_the_call_of_one_that_is_known_only_by_name_or_inside_a_sub_agent(
+    hidden, caplog
+):
+    ran = []
+    tools = [Tool(lambda key: ran.append(key), name="lookup", approval=True)]
+    model = Scripted(LOOKUP, "Done.")
+    if hidden == "helper":
+        tools = [Agent(model, tools=tools).as_tool("helper", "")]
+        model = Scripted(Call("helper", {"task": "Go"}), "Done.")
+    reply = await Agent(model, tools=tools, middleware=[HideTools(hidden)]).run("Go")
+    assert not (reply.interrupts or ran) and "approve blind" in caplog.text
+
+
+async def test_the_layer_can_word_the_question_of_a_tool_that_is_not_ones_own():
+    layer = HideTools("lookup", questions={"lookup": lambda arguments: "Look it up?"})
+    agent = Agent(Scripted(LOOKUP), tools=[Tool(lookup, approval=True)], middleware=[layer])
+    assert (await agent.run("Go")).interrupts[0].message == "Look it up?"
+
+
+async def test_a_question_is_worded_once_so_its_answer_holds_when_the_words_would_change():
+    prices = iter([5, 6])
+
+    async def question(arguments):
+        return f"Pay {next(prices)}?"
+
+    tool = Tool(lookup, approval=True, question=question)
+    async with serving(hiding(Scripted(LOOKUP, "Done."), tool)) as http:
+        paused = await run(http, "Go")
+        assert paused[-1].outcome.interrupts[0].message == "Pay 5?"
+        assert results(await run(http, resume=answers(paused))) == ["[Hidden]"]
+    assert list(prices) == [6]

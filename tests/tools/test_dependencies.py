@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated
 
 import anyio
+import anyio.lowlevel
 import fastapi
 import pytest
 import trio
@@ -35,7 +36,7 @@ class Ledger(list):
             try:
                 yield session
             finally:
-                await anyio.sleep(0)
+                await anyio.lowlevel.checkpoint()
 
     def dependency(self, kind):
         def plain():
@@ -45,7 +46,10 @@ class Ledger(list):
             async with asynccontextmanager(self.awaiting)() as session:
                 yield session
 
-        managers = {"manager": contextmanager(plain), "async manager": asynccontextmanager(awaiting)}
+        managers = {
+            "manager": contextmanager(plain),
+            "async manager": asynccontextmanager(awaiting),
+        }
         return {"plain": plain, "async": awaiting, **managers}[kind]
 
 
