@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from ..protocol.patch import make_patch, same_json
+from ..protocol.patch import apply_patch, make_patch, same_json
 
 _ABSENT: Any = object()
 
@@ -17,8 +17,12 @@ Items = dict[Hashable, Any]
 def nearest(candidates: Iterable[Any], sent: Any) -> Any:
     """The state that `sent` was most likely made from. Of equals, the first."""
     states = list(candidates)
-    if len(states) == 1 or any(same_json(state, sent) for state in states):
-        return states[0] if len(states) == 1 else sent
+    if len(states) == 1:
+        return states[0]
+    # A run may have had thousands of states. What `sent` shares with them needs no comparing.
+    sent = apply_patch(states[0], make_patch(states[0], sent))
+    if any(same_json(state, sent) for state in states):
+        return sent
 
     def distance(state: Any) -> int:
         start = {} if state is None else state
