@@ -39,6 +39,8 @@ class _StopBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     run_id: str | None = Field(None, alias="runId")
+    thread_id: str | None = Field(None, alias="threadId")
+    """TanStack AI sends it. The one in the path counts."""
 
 
 async def info(call: Inquiry) -> dict[str, Any]:

@@ -12,7 +12,7 @@ const approvals = (interrupts) =>
 
 const fail = (error) => console.error(error);
 
-async function until(condition) {
+export async function until(condition) {
   do await new Promise((resolve) => setTimeout(resolve, 5));
   while (!condition());
 }
@@ -46,22 +46,28 @@ function official(url, threadId) {
   };
 }
 
-async function assistantUi(url, threadId) {
+function assistantUi(url, threadId) {
   const agent = new HttpAgent({ url: `${url}?history=exact`, threadId });
+  return ofAssistantUi(() => useAgUiRuntime({ agent, onError: fail }));
+}
+
+export async function ofAssistantUi(useRuntime) {
   let runtime;
-  const Page = () => void (runtime = useAgUiRuntime({ agent, onError: fail }));
+  const Page = () => void (runtime = useRuntime());
   globalThis.IS_REACT_NATIVE_TEST_ENVIRONMENT = true; // the renderer warns anywhere else
   renderer.create(createElement(Page));
   await until(() => runtime);
 
   const thread = () => runtime.thread.getState();
+  await until(() => !thread().isLoading);
   const afterQuestion = (steps) =>
     runtime.thread.getMessageByIndex(thread().messages.findLastIndex(({ role }) => role === "user") + steps);
   async function run(start) {
-    let ended = false;
-    agent.subscribe({ onRunFinalized: () => void (ended = true) });
+    let began = false;
+    const unsubscribe = runtime.thread.subscribe(() => void (began ||= thread().isRunning));
     start();
-    await until(() => ended && !thread().isRunning);
+    await until(() => began && !thread().isRunning);
+    unsubscribe();
   }
   return {
     say: (content) => run(() => runtime.thread.append(content)),
@@ -77,6 +83,7 @@ async function assistantUi(url, threadId) {
         composer.setText(content);
         composer.send();
       }),
+    stop: () => runtime.thread.cancelRun(),
     state: () => thread().state,
     shown: () =>
       thread().messages.flatMap(({ role, content }) =>
@@ -89,8 +96,10 @@ async function assistantUi(url, threadId) {
   };
 }
 
-function tanStack(url, threadId) {
-  const client = new ChatClient({ connection: fetchServerSentEvents(url), threadId, onError: fail });
+const tanStack = (url, threadId) =>
+  ofTanStack(new ChatClient({ connection: fetchServerSentEvents(url), threadId, onError: fail }));
+
+export function ofTanStack(client) {
   const describe = {
     text: ({ content }, role) => [role, content],
     thinking: ({ content }) => ["reasoning", content],
@@ -108,6 +117,7 @@ function tanStack(url, threadId) {
       client.setMessagesManually([...messages.slice(0, index), edited]);
       return client.reload();
     },
+    stop: () => client.stop(),
     state: () => null, // it keeps none
     shown: () =>
       client.getMessages().flatMap(({ role, parts }) => parts.map((part) => describe[part.type](part, role))),
