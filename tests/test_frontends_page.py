@@ -5,7 +5,7 @@ import re
 import pytest
 import trio
 
-from agui_trio import Agent, create_app
+from agui_trio import Agent, Tool, create_app
 from agui_trio.server import api_keys
 from agui_trio.testing import Call, Scripted, Think
 from tests.support.needs import ROOT
@@ -28,6 +28,7 @@ VISITS = """
     const read = async (what) => (await fetch(`${url}/threads/t/${what}`, { headers })).json();
 
     await (await visit()).say("Look");
+    await (await visit()).approve();
     const reloaded = await visit();
     const restored = reloaded.shown();
     reloaded.say("Go on");
@@ -35,14 +36,14 @@ VISITS = """
     reloaded.stop();
     let runs;
     do ({ runs } = await read("runs"));
-    while (!runs[1].ending);
+    while (!runs[2].ending);
     const { messages } = await read("messages");
     return [restored, runs.map((run) => [run.ending, run.branch]), messages];
 """
 
 
 @pytest.mark.parametrize("client", ["assistantUi", "tanStack"])
-async def test_a_thread_comes_back_goes_on_and_is_stopped(client):
+async def test_a_thread_and_its_approval_come_back_and_it_goes_on_and_is_stopped(client):
     async def look() -> str:
         return "A gull"
 
@@ -54,10 +55,11 @@ async def test_a_thread_comes_back_goes_on_and_is_stopped(client):
             await trio.sleep_forever()
 
     script = Scripted([Think("Where?"), Call("look")], "Seen.")
-    app = create_app(Agent(model, tools=[look]), store="memory", identify=api_keys({"k": "ann"}))
+    agent = Agent(model, tools=[Tool(look, approval=True)])
+    app = create_app(agent, store="memory", identify=api_keys({"k": "ann"}))
     async with serving_app(app) as url:
         restored, runs, stored = await official_client(SAMPLES + VISITS, url=url, client=client)
     said = ["Look", "Where?", "A gull", "Seen."]
     assert [text for kind, text in restored if kind != "call"] == said
-    assert runs == [["finished", "1"], ["stopped", "1"]]
+    assert runs == [["paused", "1"], ["finished", "1"], ["stopped", "1"]]
     assert [m["content"] for m in stored if m.get("content")] == [*said, "Go on", "Half"]
