@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -50,9 +49,10 @@ class Bridge:
         self._host_receive = receive
         self._host_send = send
         self._stall_seconds = stall_seconds
-        self._unsent = deque[Message]()
+        self._unsent: list[Message] = []  # an idle reader would pay for a deque, or an Event
         self._queued = self._sent = 0  # each is written by one thread only
-        self._has_news, self._is_drained = asyncio.Event(), asyncio.Event()
+        self._news: asyncio.Future[None] | None = None
+        self._drained: asyncio.Event | None = None
         self._is_idle = False
         self._sending_since: float | None = None
         self._is_event_stream = self._is_between_events = False
@@ -60,7 +60,7 @@ class Bridge:
 
     async def serve(self, app: Asgi, at: Place) -> None:
         answering = asyncio.ensure_future(at(partial(app, self._scope, self._receive, self._send)))
-        answering.add_done_callback(lambda _: self._has_news.set())
+        answering.add_done_callback(self._wake)
         try:
             async with asyncio.timeout(None) as patience:
                 self._watch_for_stall(patience)
@@ -92,7 +92,7 @@ class Bridge:
         self._unsent.append(message)
         if self._is_idle:
             self._is_idle = False
-            self._loop.call_soon_threadsafe(self._has_news.set)
+            self._loop.call_soon_threadsafe(self._wake)
         if self._queued - self._sent > _UNSENT_BYTES:
             await to_asyncio(self._loop, self._wait_until_drained)
 
@@ -102,14 +102,20 @@ class Bridge:
         while True:
             self._is_idle = True  # before looking, or a message could slip by unannounced
             if not self._unsent:
-                self._is_drained.set()
+                if self._drained:
+                    self._drained.set()
+                    self._drained = None
                 if answering.done():
                     return
-                await self._has_news.wait()
-                self._has_news.clear()
+                self._news = self._loop.create_future()
+                await self._news
             self._is_idle = False
             while self._unsent:
-                await self._pass_on(self._unsent.popleft())
+                await self._pass_on(self._unsent.pop(0))
+
+    def _wake(self, *_: object) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
 
     async def _pass_on(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -123,8 +129,8 @@ class Bridge:
 
     async def _wait_until_drained(self) -> None:
         while self._sent < self._queued:
-            self._is_drained.clear()
-            await self._is_drained.wait()
+            self._drained = self._drained or asyncio.Event()
+            await self._drained.wait()
 
     def _watch_for_stall(self, patience: asyncio.Timeout) -> None:
         """One timer for the request, since one for each send would cost more than the send."""

@@ -1,5 +1,6 @@
 """The MCP toolset against a real server, over stdio and over streamable HTTP."""
 
+import asyncio
 import re
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from agui_trio.testing import Call
 from agui_trio.tools.mcp import MCP, HttpServer, StdioServer
 from agui_trio.tools.mcp.connection import RETRY_SECONDS
 from agui_trio.tools.mcp.translation import tool_name
+from tests.loops.helpers import under_asyncio
 from tests.support.model import HANG, Answer, fake_model
 from tests.support.processes import Server, free_port
 
@@ -282,3 +284,12 @@ def test_names_are_valid_and_kept_apart(pairs):
     names = {tool_name(*pair) for pair in pairs}
     assert len(names) == len(pairs)
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in names)
+
+
+@under_asyncio
+async def test_it_works_in_a_program_on_asyncio_with_credentials_from_that_loop(http):
+    async def credentials(turn):
+        return await asyncio.sleep(0, {"WHO": turn.identity.id})
+
+    async with driving(MCP({"s": http}, credentials={"s": credentials}, **PATIENT)) as agent:
+        assert "ann" in await whoami(agent, user="ann")
