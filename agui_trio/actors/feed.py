@@ -22,6 +22,8 @@ _CROWD = 50  # readers
 _GATHER_SECONDS_PER_READER = 0.0002
 _LONGEST_GATHER_SECONDS = 0.1
 
+_open_channel = trio.open_memory_channel[None]
+
 
 class Position(NamedTuple):
     """An event's id: so many events into the thread's so-manieth node."""
@@ -60,7 +62,7 @@ class Seat:
     def __init__(self, position: int, *, is_pacer: bool) -> None:
         self.position = position
         self.is_pacer = is_pacer
-        self.wake, self.woken = trio.open_memory_channel[None](1)
+        self.wake, self.woken = _open_channel(1)
 
 
 class Feed:
@@ -172,7 +174,7 @@ class Feed:
             # A wake-up may be due or may have come. A fresh channel is right in both cases.
             if seat.wake in self._caught_up:
                 self._caught_up.remove(seat.wake)
-            seat.wake, seat.woken = trio.open_memory_channel[None](1)
+            seat.wake, seat.woken = _open_channel(1)
             raise
 
     def _wake_readers(self) -> None:

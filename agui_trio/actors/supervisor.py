@@ -115,7 +115,7 @@ class Supervisor:
         self, claim: Claim, request: RunRequest, digest: str, *, queued: bool = False
     ) -> Beginning:
         """How the request joins the claimed thread. Raises `RunError` if it is refused."""
-        sent, journal, began = request.input, claim.journal, time.thread_time()
+        sent, journal, began = request.input, claim.journal, time.perf_counter()
         joining = Joining(journal, sent, request.history, queued=queued)
         if joining.is_import and not (request.imports_history or request.ephemeral):
             raise RunError("The thread was deleted.", code="THREAD_DELETED")

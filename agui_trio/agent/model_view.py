@@ -24,7 +24,7 @@ async def _through(layers: Sequence[Middleware], terminal: Pipeline, turn: Turn)
 
 
 async def _show_conversation(turn: Turn, call_next: Pipeline) -> None:
-    messages, began = turn.messages, time.thread_time()
+    messages, began = turn.messages, time.perf_counter()
     turn.messages = with_page_context(turn, conversation(messages))
     try:
         await rest_if_heavy(began)

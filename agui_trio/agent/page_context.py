@@ -39,12 +39,13 @@ def with_page_context(turn: Turn, messages: Sequence[Message]) -> list[Message]:
 
     view: list[Message] = []
     waiting = news_at(turn.subagent_run_id or "", is_last=not messages)  # an agent may speak first
+    noted, last = set(changes), messages[-1] if messages else None
     for message in messages:
         if waiting and message.role != "tool":  # nothing may come between a batch's results
             view += waiting
             waiting.clear()
-        is_last = message is messages[-1]
-        may_have_news = is_last or message.id in changes
+        is_last = message is last
+        may_have_news = is_last or message.id in noted
         for data in news_at(message.id, is_last) if may_have_news else ():
             if message.role == "user":
                 message = _prefixed(message, text_of(data))

@@ -118,7 +118,7 @@ class Branch:
         match change:
             case Splice():
                 for view in self.views(change.only):
-                    added = (view.message(m) if isinstance(m, str) else m for m in change.add)
+                    added = [view.message(m) if isinstance(m, str) else m for m in change.add]
                     view.splice(change.drop, [message for message in added if message is not None])
                 if self.work.calls and (
                     change.drop or _has_result(change)

@@ -89,5 +89,6 @@ def _checkpoints() -> TypeAdapter[_Checkpoint]:
 @cache
 def _shape() -> bytes:
     """Changes by itself when a field comes or goes, which an older checkpoint would lack."""
-    names = [one.name for kind in (_Checkpoint, Tree, RunEntry, Work) for one in fields(kind)]
-    return hashlib.sha256(dump([names, Node._fields, Span._fields])).hexdigest()[:16].encode()
+    names = [one.name for kind in (_Checkpoint, Tree, Work) for one in fields(kind)]
+    names += [*Node._fields, *RunEntry._fields, *Span._fields]
+    return hashlib.sha256(dump(names)).hexdigest()[:16].encode()

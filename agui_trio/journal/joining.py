@@ -88,7 +88,7 @@ class Joining:
         self.fork = self._fork()
         """The point that the request goes back to, if it does."""
 
-    @property
+    @cached_property
     def has_news(self) -> bool:
         return self._found.has_news or user_action(self._sent) is not None
 
@@ -271,6 +271,8 @@ class Joining:
         if self._history == "current":
             return None
         shown, items = base.shown, found.items
+        if not self._tree.nodes:
+            return Splice() if found.discarded else None
         is_behind = any(
             message.id not in items and message.id not in drops and is_resent(message)
             for message in shown.messages

@@ -58,12 +58,17 @@ def recognise(tree: Tree, branch: Branch, requested: Sequence[Message]) -> Recog
             if type(message.content) is list:  # so that it sends only a link from now on
                 found.discarded |= any(map(is_large, message.content)) and not is_same
         elif message.role == "assistant":
-            callers = [tree.callers[c.id] for c in message.tool_calls or () if c.id in tree.callers]
-            if is_known or callers:
-                items.update(dict.fromkeys([message_id, *callers] if is_known else callers))
-            elif message.tool_calls:
+            calls = message.tool_calls
+            callers = [tree.callers[c.id] for c in calls if c.id in tree.callers] if calls else ()
+            if is_known:
+                items[message_id] = None
+            if callers:
+                items.update(dict.fromkeys(callers))
+            elif is_known:
+                continue
+            elif calls:
                 items[message_id] = message
-            elif original := _repeated(branch, asked, message):
+            elif asked and (original := _repeated(branch, asked, message)):
                 items[original] = None
             elif message.content:
                 items[message_id] = message
@@ -95,7 +100,7 @@ def _is_edit(tree: Tree, branch: Branch, message: Message) -> bool:
 
 def _repeated(branch: Branch, asked: str, message: Message) -> str | None:
     """The reply to `asked` of which this message, under another id, has the text or its start."""
-    if not (asked and (text := text_of(message).strip())):
+    if not (text := text_of(message).strip()):
         return None
     replies = branch.shown.replies_to(asked)
     same = (m.id for m in replies if m.role == "assistant" and text_of(m).strip().startswith(text))

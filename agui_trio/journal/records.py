@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from ..protocol.events import EVENT, json_fields
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS
+_WRITERS: dict[type, Callable[[Any], Any]] = {}
 
 Patch = Sequence[dict[str, Any]]
 View = Literal["model", "client"]
@@ -332,11 +333,10 @@ def _own_records() -> TypeAdapter[OwnRecord]:
 
 
 def _fields(value: Any) -> Any:
-    kind: type = type(value)
-    return _writer_of(kind)(value)
+    kind = type(value)
+    return (_WRITERS.get(kind) or _WRITERS.setdefault(kind, _writer_of(kind)))(value)
 
 
-@cache
 def _writer_of(kind: Any) -> Callable[[Any], Any]:
     if not is_dataclass(kind):
         return json_fields if issubclass(kind, BaseModel) else list  # or a set, or a named tuple

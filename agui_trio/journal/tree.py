@@ -8,7 +8,7 @@ import copy
 import hashlib
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ag_ui.core import Message, TokenUsage
@@ -33,8 +33,7 @@ class Node(NamedTuple):
     """Its run's place in `Tree.runs`."""
 
 
-@dataclass(frozen=True, slots=True)
-class RunEntry:
+class RunEntry(NamedTuple):
     start: RunStart
     first_node: int
     last_node: int
@@ -139,7 +138,7 @@ class Tree:
         return self.runs[node.run] if number and node.run is not None else None
 
     def update_run(self, **changes: Any) -> None:
-        self.runs[-1] = replace(self.runs[-1], **changes)
+        self.runs[-1] = self.runs[-1]._replace(**changes)
 
     def point_of(self, message: Message) -> int:
         """Where a known user message got this content."""

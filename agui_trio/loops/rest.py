@@ -9,6 +9,6 @@ _REST_SECONDS = 0.005
 
 
 async def rest_if_heavy(began: float) -> None:
-    """`began` is from `time.thread_time`. Another stream needs several rounds of the scheduler."""
-    if time.thread_time() - began > _HEAVY_SECONDS:
+    """`began` is from `time.perf_counter`. Another stream needs several rounds of the scheduler."""
+    if time.perf_counter() - began > _HEAVY_SECONDS:
         await trio.sleep(_REST_SECONDS)

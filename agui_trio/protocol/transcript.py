@@ -4,7 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
-from operator import indexOf
+from operator import attrgetter, indexOf
 from typing import Any
 
 from ag_ui.core import (
@@ -29,6 +29,7 @@ from .patch import PatchError, apply_patch
 from .snapshots import after_snapshot
 from .snapshots import calls_of as calls_of
 
+_ID = attrgetter("id")
 _ACTIVITY_TYPES = (T.ACTIVITY_SNAPSHOT, T.ACTIVITY_DELTA)
 
 
@@ -136,7 +137,7 @@ class Transcript:
     def splice(self, drop: Iterable[str], add: Sequence[Message]) -> None:
         """Take the `drop` ids out, and put `add` at the end, wherever its ids stood before."""
         self._join_deltas()
-        if gone := self._current.intersection([*drop, *(message.id for message in add)]):
+        if self._current and (gone := self._current.intersection([*drop, *map(_ID, add)])):
             self._order = [kept for kept in self._order if kept not in gone]
             self._current -= gone
             self._latest_results, self._owned = {}, None
@@ -223,11 +224,11 @@ class Transcript:
             if self._owned is not None and (owner := message.subagent_run_id):
                 self._note_owned(self._owned[owner], message_id, index)
         self._known[message_id] = message
-        if message.role == "tool":
-            self._results[message.tool_call_id] = message_id
-        elif message.role == "assistant":
+        if message.role == "assistant":
             for call in message.tool_calls or ():
                 self._callers[call.id] = message_id
+        elif message.role == "tool":
+            self._results[message.tool_call_id] = message_id
 
     def _note_owned(self, owned: list[str], message_id: str, index: int | None) -> None:
         """A result that was put in the middle may come before some of its owner's last messages."""

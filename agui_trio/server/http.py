@@ -98,7 +98,7 @@ async def _json_body(service: Service, request: Request) -> Any:
     if not declared and data != b"":
         message = "Content-Type must be application/json."
         raise RequestError(message, status=415, code="UNSUPPORTED_MEDIA_TYPE")
-    began = time.thread_time()
+    began = time.perf_counter()
     body = parse_request(data, "body", service.runtime.limits) if data else None
     await rest_if_heavy(began)
     return body

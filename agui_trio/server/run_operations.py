@@ -81,7 +81,7 @@ async def run(call: Inquiry, *, ephemeral: bool = False, bare: bool = False) -> 
     if call.last_event_id is not None:  # a client that retries a request must not run it twice
         return await connect(call)
     agent_id = call.runtime.resolve_agent(call.params.get("agentId"))
-    began = time.thread_time()
+    began = time.perf_counter()
     sent = parse_run_input(call.body, call.runtime.limits)
     await rest_if_heavy(began)
     # In single-URL mode CopilotKit asks for suggestions in an ordinary run.
