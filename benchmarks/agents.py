@@ -5,6 +5,8 @@ import os
 from agui_trio import Agent, RemoteAgent, Turn
 from agui_trio.terminals import Anthropic, Gemini, OpenAI, OpenAIChat
 
+from .toolkit import TOOLS
+
 MODEL_URL = os.environ["OPENAI_BASE_URL"]
 MOCK = {"base_url": MODEL_URL, "api_key": "mock"}
 chat = OpenAIChat("mock", **MOCK)
@@ -45,6 +47,7 @@ AGENTS = {
     "layered": Agent(chat, middleware=[pass_through] * 10),
     "stateful": Agent(chat, middleware=[change_one_key]),
     "equipped": Agent(chat, tools=[look_up, Agent(chat).as_tool("delegate", "Do a task.")]),
+    "toolkit": Agent(chat, tools=TOOLS),
     "reversing": Agent(chat, middleware=[reverse_rows]),
     "fanning": Agent(fan_out, tools=[Agent(fan_out).as_tool("delegate", "Do a task.")]),
     "remote": RemoteAgent(f"{MODEL_URL}/run"),

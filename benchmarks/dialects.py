@@ -51,14 +51,14 @@ def chat(text: str) -> Shape:
     return Shape(opening, _chat_delta(content=SLOT), _chat_ending("stop"))
 
 
-def chat_calls(tool: str, calls: int) -> Iterator[Shape]:
+def chat_calls(tool: str, calls: int, step: int) -> Iterator[Shape]:
     def piece(index: int, function: dict[str, str], **fields: str) -> bytes:
         return _chat_delta(tool_calls=[{"index": index, **fields, "function": function}])
 
     for index in range(calls):
         name = {"name": tool, "arguments": ""}
         yield Shape(
-            piece(index, name, id=f"call_{index}", type="function")
+            piece(index, name, id=f"call_{step}_{index}", type="function")
             + piece(index, {"arguments": '{"task":"'}),
             piece(index, {"arguments": SLOT}),
             piece(index, {"arguments": '"}'})

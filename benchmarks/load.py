@@ -59,8 +59,8 @@ class Stream:
             self.last_frames = frames
         if self.keep:
             self.body += frames + blank_line
-        if self.is_run and b"MESSAGES_SNAPSHOT" in frames:  # the turns that its request left out
-            frames = b"".join(f for f in frames.split(b"\n\n") if b"MESSAGES_SNAPSHOT" not in f)
+        if self.is_run and b"_SNAPSHOT" in frames:  # they repeat what has been said
+            frames = b"".join(f for f in frames.split(b"\n\n") if b"_SNAPSHOT" not in f)
         if tokens := TOKENS.findall(frames):
             self.text += b"".join(tokens)
             self.arrivals.append((time.monotonic(), len(self.text) // TOKEN_BYTES))

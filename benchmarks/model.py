@@ -26,7 +26,7 @@ def reply(dialect: dialects.Dialect, script: Script | None) -> list[bytes]:
     """The response, as one write per token, or a single write if the script sets no pace."""
     text = numbered_text(script.tokens) if script else b"Done."
     tokens = [text[at : at + TOKEN_BYTES] for at in range(0, len(text), TOKEN_BYTES)]
-    calls = script and script.tool and dialects.chat_calls(script.tool, script.calls)
+    calls = script and script.tool and dialects.chat_calls(script.tool, script.calls, script.steps)
     writes = []
     for shape in calls or [dialect(text.decode())]:
         before, after = shape.token.split(dialects.SLOT.encode())

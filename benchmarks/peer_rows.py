@@ -5,15 +5,16 @@ import statistics
 import uuid
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from . import live
-from .bench import Bench, Row, Target
-from .load import Load, Stream, message
+from .bench import Bench, Row, Target, repeat
+from .load import BenchmarkError, Load, Stream, message, run_input
 from .script import Script
-from .servers import COMMANDS, MOUNTED, NODE, OURS, Server
+from .servers import MOUNTED, NODE, OURS, Server
 
-ALL = tuple(COMMANDS)
-RIVALS = tuple(name for name in ALL if name not in (OURS, MOUNTED))
+RIVALS = (NODE, "pydantic-ai", "fastapi")
+ALL = (OURS, MOUNTED, *RIVALS)
 WITH_THREADS = (OURS, MOUNTED, NODE)
 """The others keep no threads and have no `/connect`."""
 
@@ -22,6 +23,9 @@ SHORT = Script(10)
 TURN = Script(50)
 READERS = 500
 SENTENCE = "The quarterly figures look steady, but please check the totals for March again. "
+CONTEXT = [{"description": "Catalog", "value": SENTENCE * 750}]
+"""60 kB, as a page with an A2UI catalog sends on every turn."""
+FIVE_STEPS = Script(10, tool="look_up_7", steps=5)
 
 
 async def live_streams(bench: Bench, name: str) -> float:
@@ -39,6 +43,49 @@ async def short_runs(bench: Bench, name: str, messages: int = 0) -> float:
     earlier = [message(*said) for said in exchange * (messages // 2)]
     run = partial(server.load.run, SHORT, earlier=earlier)
     # The servers are closest here, so these samples need the least noise.
+    return 1 / await bench.cpu_each(run, server, at_once=8, longer=4)
+
+
+async def take_turn(load: Load, thread: str, earlier: list[Any]) -> Stream:
+    """Send the whole thread and a question, as CopilotKit does, and add the turn to it."""
+    earlier.append(message("user", SENTENCE + TURN.prompt))
+    body = run_input(earlier, thread, context=CONTEXT)
+    stream = await (await load.post("/agent/default/run", body, TURN.text, keep=True)).checked()
+    said = next(event for event in stream.events() if event["type"].startswith("TEXT_MESSAGE"))
+    earlier.append(message("assistant", TURN.text.decode()) | {"id": said["messageId"]})
+    return stream
+
+
+async def next_turn(bench: Bench, name: str) -> float:
+    server, thread = await bench.warm(name), "resent"
+
+    async def converse() -> list[Any]:
+        exchange = [("user", SENTENCE + TURN.prompt), ("assistant", TURN.text.decode())]
+        earlier = [] if name in WITH_THREADS else [message(*said) for said in exchange * 500]
+        while len(earlier) < 1000:
+            await take_turn(server.load, thread, earlier)
+        return earlier
+
+    earlier = await bench.once((thread, name), converse)
+    await server.settle()
+    async with bench.watching(server):
+        before = server.cpu()
+        for _ in range(turns := 30):
+            await take_turn(server.load, thread, earlier)
+        return turns / (server.cpu() - before)
+
+
+async def tool_steps(bench: Bench, name: str) -> float:
+    settings = {"AGUI_AGENT": "benchmarks.agents:AGENTS"} if name == OURS else {}
+    server = await bench.warm(name, **settings)
+
+    async def run() -> None:
+        stream = await server.load.run(FIVE_STEPS, agent="toolkit", keep=True)
+        results = (event for event in stream.events() if event["type"] == "TOOL_CALL_RESULT")
+        if sum("60 characters" in result["content"] for result in results) != FIVE_STEPS.steps:
+            raise BenchmarkError("a tool's result is missing")
+
+    await bench.once(("tools", name), partial(repeat, run, 9 if name == NODE else 1, 8))
     return 1 / await bench.cpu_each(run, server, at_once=8, longer=4)
 
 
@@ -163,6 +210,24 @@ _ROWS = [
         partial(short_runs, messages=200),
         ALL,
         [Target(OURS, ">=", 1.5, RIVALS)],
+        more_is_better=True,
+    ),
+    Row(
+        "next-turn",
+        "The next turn of a 500-turn thread",
+        "per CPU second",
+        next_turn,
+        ALL,
+        [Target(OURS, ">=", 4, RIVALS)],
+        more_is_better=True,
+    ),
+    Row(
+        "tool-steps",
+        "Runs of five tool steps",
+        "per CPU second",
+        tool_steps,
+        (*ALL, "langgraph"),
+        [Target(OURS, ">=", 2, (*RIVALS, "langgraph"))],
         more_is_better=True,
     ),
     Row(

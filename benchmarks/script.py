@@ -25,6 +25,8 @@ class Script(NamedTuple):
     twist: str = ""
     """`hold` pauses after one token, `timed` notes when each is sent; `refuse`, `cut` and
     `garble` are failures."""
+    steps: int = 1
+    """How many completions in a row make those calls."""
 
     @property
     def prompt(self) -> str:
@@ -33,13 +35,14 @@ class Script(NamedTuple):
     @property
     def text(self) -> bytes:
         """What should reach the client."""
-        return numbered_text(self.tokens) * self.calls
+        return numbered_text(self.tokens) * self.calls * self.steps
 
     @classmethod
     def find(cls, request: bytes) -> Self | None:
-        """The last script in a model request, unless tools have answered it."""
+        """What is left of the last script in a model request, after the tools' answers."""
         _, found, rest = request.rpartition(b"script(")
-        if not found or b'"tool_call_id"' in rest:
+        if not found:
             return None
-        tokens, rate, tool, calls, twist = rest.partition(b")")[0].decode().split(",")
-        return cls(int(tokens), int(rate), tool, int(calls), twist)
+        tokens, rate, tool, calls, twist, steps = rest.partition(b")")[0].decode().split(",")
+        left = int(steps) - rest.count(b'"tool_call_id"')
+        return cls(int(tokens), int(rate), tool, int(calls), twist, left) if left > 0 else None

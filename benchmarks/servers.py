@@ -33,6 +33,7 @@ COMMANDS = {
     NODE: ["node", str(PEERS / "copilotkit.mjs"), "PORT"],
     "pydantic-ai": [*_UVICORN, "benchmarks.peers.adapter:app", "--port", "PORT"],
     "fastapi": [*_UVICORN, "benchmarks.peers.baseline:app", "--port", "PORT"],
+    "langgraph": [*_UVICORN, "benchmarks.peers.checkpointed:app", "--port", "PORT"],
 }
 LIBRARY = [sys.executable, "-m", "benchmarks.library"]
 REDIS = ["redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--appendonly", "yes"]

@@ -11,13 +11,10 @@ from typing import Any
 
 from . import live
 from .bench import Bench
-from .load import BenchmarkError, Stream, message, run_input
-from .peer_rows import SENTENCE, TURN, finish, held_run, replay_cpu
+from .load import BenchmarkError, Stream
+from .peer_rows import TURN, finish, held_run, replay_cpu, take_turn
 from .script import Script
 from .servers import CORES, LIBRARY, OURS, REDIS, Server, environment, open_server
-
-CONTEXT = [{"description": "Catalog", "value": SENTENCE * 750}]
-"""60 kB, as a page with an A2UI catalog sends on every turn."""
 
 
 async def live_streams(bench: Bench, store: str) -> float:
@@ -37,13 +34,12 @@ class LongThread:
 
     store: str
     server: Server
-    before_last_turn: list[Any] = field(default_factory=list)
+    messages: list[Any] = field(default_factory=list)
     stored_bytes: int = 0
 
-    async def send(self, question: dict[str, Any]) -> Stream:
-        body = run_input([*self.before_last_turn, question], "long", context=CONTEXT)
-        stream = await self.server.load.post("/agent/default/run", body, TURN.text, keep=True)
-        return await stream.checked()
+    @property
+    def turns(self) -> int:
+        return len(self.messages) // 2
 
 
 async def _long_thread(bench: Bench, turns: int) -> LongThread:
@@ -52,12 +48,7 @@ async def _long_thread(bench: Bench, turns: int) -> LongThread:
         server = await bench.stack.enter_async_context(bench.fresh(AGUI_STORE=store))
         thread, empty = LongThread(store, server), _size(store)
         for _ in range(turns):
-            question = message("user", SENTENCE + TURN.prompt)
-            events = (await thread.send(question)).events()
-            start = next(event for event in events if event["type"] == "TEXT_MESSAGE_START")
-            answer = {**message("assistant", TURN.text.decode()), "id": start["messageId"]}
-            thread.before_last_turn += [question, answer]
-        del thread.before_last_turn[-2:]
+            await take_turn(server.load, "long", thread.messages)
         thread.stored_bytes = _size(store) - empty
         return thread
 
@@ -75,23 +66,24 @@ async def stored(bench: Bench, turns: int) -> float:
 
 
 async def connect(bench: Bench, turns: int) -> float:
-    return await replay_cpu(bench, (await _long_thread(bench, turns)).server, "long", turns)
+    thread = await _long_thread(bench, turns)
+    return await replay_cpu(bench, thread.server, "long", thread.turns)
 
 
 async def first_connect(bench: Bench, turns: int) -> float:
     """On a process that has never seen the thread, as after a restart."""
-    async with bench.fresh(AGUI_STORE=(await _long_thread(bench, turns)).store) as server:
+    thread = await _long_thread(bench, turns)
+    async with bench.fresh(AGUI_STORE=thread.store) as server:
         await server.settle()
         before = server.cpu()
-        await (await server.load.connect("long", TURN.text * turns)).checked()
+        await (await server.load.connect("long", TURN.text * thread.turns)).checked()
         return 1000 * (server.cpu() - before)
 
 
 async def run_start(bench: Bench, turns: int) -> float:
-    """Each run replaces the last turn, so that the thread keeps its length."""
     thread = await _long_thread(bench, turns)
     async with bench.watching(thread.server):
-        runs = [await thread.send(message("user", SENTENCE + TURN.prompt)) for _ in range(10)]
+        runs = [await take_turn(thread.server.load, "long", thread.messages) for _ in range(10)]
     return 1000 * sum(run.arrivals[0][0] - run.sent_at for run in runs) / len(runs)
 
 

@@ -7,11 +7,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-agent = Agent("openai-chat:mock")
+from ..toolkit import TOOLS
+
+AGENTS = {"default": Agent("openai-chat:mock"), "toolkit": Agent("openai-chat:mock", tools=TOOLS)}
 
 
 async def run(request: Request) -> Response:
-    return await AGUIAdapter.dispatch_request(request, agent=agent)
+    return await AGUIAdapter.dispatch_request(request, agent=AGENTS[request.path_params["name"]])
 
 
-app = Starlette(routes=[Route("/agent/default/run", run, methods=["POST"])])
+app = Starlette(routes=[Route("/agent/{name}/run", run, methods=["POST"])])

@@ -27,8 +27,8 @@ def model(state: MessagesState) -> dict:
     return {"messages": [AIMessage("", tool_calls=[call]) if step < STEPS else AIMessage("Done.")]}
 
 
-def _loop(model: Callable, tool: Callable, route: Callable) -> StateGraph:
-    loop = StateGraph(MessagesState).add_node("model", model).add_node(ToolNode([tool]))
+def tool_loop(model: Callable, tools: list[Callable], route: Callable) -> StateGraph:
+    loop = StateGraph(MessagesState).add_node("model", model).add_node(ToolNode(tools))
     loop.add_edge(START, "model").add_edge("tools", "model")
     return loop.add_conditional_edges("model", route)
 
@@ -44,12 +44,12 @@ def _check(state: MessagesState) -> None:
 
 def blocking(path: str, found: dict[str, float]) -> None:
     with SqliteSaver.from_conn_string(path) as saver:
-        graph = _loop(model, look_up, tools_condition).compile(saver)
+        graph = tool_loop(model, [look_up], tools_condition).compile(saver)
         for thread in measured_runs(path, found):
             _check(graph.invoke(*_request(thread)))
 
 
-def _as_async(function: Callable) -> Callable:
+def as_async(function: Callable) -> Callable:
     """Or LangGraph would pay for a thread on each call."""
 
     @wraps(function)
@@ -61,7 +61,8 @@ def _as_async(function: Callable) -> Callable:
 
 async def on_asyncio(path: str, found: dict[str, float]) -> None:
     async with AsyncSqliteSaver.from_conn_string(path) as saver:
-        graph = _loop(*map(_as_async, (model, look_up, tools_condition))).compile(saver)
+        loop = tool_loop(as_async(model), [as_async(look_up)], as_async(tools_condition))
+        graph = loop.compile(saver)
         for thread in measured_runs(path, found):
             _check(await graph.ainvoke(*_request(thread)))
 
