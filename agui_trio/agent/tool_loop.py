@@ -8,6 +8,7 @@ from ag_ui.core import Message
 from ..errors import RunError
 from ..journal.records import Progress, Step
 from ..protocol import calls_of
+from ..protocol.transcript import shared_start
 from ..tools import Tool
 from ..tools.results import MAX_RESULT_CHARACTERS
 from ..tools.widgets import is_suggestion
@@ -82,7 +83,8 @@ class _News:
 
     def __init__(self, turn: Turn, history: Sequence[Message]) -> None:
         self._turn = turn
-        self._known = {message.id for message in history}
+        self._last = history
+        self._earlier: set[str] = set()  # ids that have left the start that stayed the same
         self._tree = turn.run.recorder.journal.tree
         self._seen = self._tree.length
 
@@ -105,9 +107,10 @@ class _News:
         if self._seen == self._tree.length:
             return []
         self._seen = self._tree.length
-        new = [message for message in self._turn.history if message.id not in self._known]
-        self._known.update(message.id for message in new)
-        return new
+        last, self._last = self._last, self._turn.history
+        same = shared_start(last, self._last)
+        self._earlier.update(message.id for message in last[same:])
+        return [message for message in self._last[same:] if message.id not in self._earlier]
 
 
 def _take_step(turn: Turn, said: Sequence[Message]) -> tuple[dict[str, Progress], bool]:

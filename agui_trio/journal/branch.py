@@ -1,16 +1,15 @@
 """What belongs to one branch: its messages, state and memos, and the work that is under way."""
 
 import copy
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any
 
 from ag_ui.core import Event, Message, ToolMessage
 from ag_ui.core import EventType as T
 
 from ..protocol import TERMINAL_TYPES, Transcript, apply_patch, make_patch
+from ..protocol.transcript import DeltaKey, shared_start
 from .memos import CHILDREN
 from .records import (
     Answer,
@@ -108,6 +107,11 @@ class Branch:
         if self.shown is self.history:
             self.shown = self.history.copy()
         return (self.history if only == "model" else self.shown,)
+
+    def extend(self, key: DeltaKey, delta: str) -> None:
+        self.history.deltas[key].append(delta)
+        if self.shown is not self.history:
+            self.shown.deltas[key].append(delta)
 
     def named_views(self) -> list[tuple[View | None, Transcript]]:
         if self.shown is self.history:
@@ -215,7 +219,7 @@ def splice_to(view: Transcript, messages: Sequence[Message], only: View | None =
         known[m.id] if m.id in view and (known[m.id] is m or vars(known[m.id]) == vars(m)) else m
         for m in messages
     ]
-    same = sum(takewhile(bool, map(operator.is_, held, wanted)))
+    same = shared_start(held, wanted)
     add = [m.id if m.id in view and known[m.id] is m else m for m in wanted[same:]]
     return Splice([message.id for message in held[same:]], add, only)
 

@@ -273,15 +273,13 @@ class Joining:
         shown, items = base.shown, found.items
         if not self._tree.nodes:
             return Splice() if found.discarded else None
-        is_behind = any(
-            message.id not in items and message.id not in drops and is_resent(message)
-            for message in shown.messages
-        )
+        lacking = shown.ids.difference(items, drops)
+        is_behind = any(is_resent(shown.known[message_id]) for message_id in lacking)
         kinds = [new is None for new in items.values() if new is None or is_resent(new)]
         is_shuffled = not self._is_listed and kinds != sorted(kinds, reverse=True)
         if is_behind or is_shuffled or self._queued:
             return Splice(reorder=True)
-        holds_more = not self._is_listed and any(known not in shown for known in found.known)
+        holds_more = not self._is_listed and not shown.ids.issuperset(found.known)
         return Splice() if holds_more or found.discarded else None
 
     def _is_unaware(self) -> bool:

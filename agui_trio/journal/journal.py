@@ -81,8 +81,7 @@ class Journal:
         if isinstance(record, r.Deltas):
             event = record.event
             target = event.get("toolCallId") or event.get("messageId", "")
-            for view in self.branch.views():
-                view.extend(T(event["type"]), target, "".join(record.parts))
+            self.branch.extend((T(event["type"]), target), "".join(record.parts))
             return
         state = self.branch.shown.state
         if isinstance(record, r.Restricted):

@@ -19,11 +19,13 @@ from ..protocol.events import (
     delta_prefix,
     delta_target,
     encode_checked,
+    encode_own,
     label,
     new_id,
 )
 from ..protocol.order import Item, OrderChecker, item_of
 from ..protocol.patch import PatchError
+from ..protocol.transcript import DeltaKey
 from ..protocol.unanswered import NO_RESULT, missing_result
 from .attachments import Attachments, parts_of
 from .branch import CUT_SHORT, splice_to
@@ -45,6 +47,7 @@ from .replay import is_stand_in
 from .tree import wording
 
 _DELTA_CLASSES = get_args(DeltaEvent)
+_PLAIN_DELTA_BYTES = MAX_EVENT_BYTES // 2
 
 
 @dataclass(eq=False, slots=True)
@@ -53,13 +56,17 @@ class DeltaStream:
 
     empty: DeltaEvent
     item: Item
-    target: str
+    key: DeltaKey
     prefix: bytes
     half_character: str = ""
 
     @classmethod
     def of(cls, empty: DeltaEvent) -> "DeltaStream":
-        return cls(empty, item_of(empty), delta_target(empty), delta_prefix(empty))
+        return cls(empty, item_of(empty), (empty.type, delta_target(empty)), delta_prefix(empty))
+
+    @property
+    def target(self) -> str:
+        return self.key[1]
 
     def mend(self, text: str) -> str:
         """Some models cut an emoji between two deltas. Hold the first half for the second."""
@@ -110,7 +117,7 @@ class Recorder:
 
     def begin(self, started: Event) -> None:
         self.size = 0  # the limit is on output
-        self._record(started)
+        self._record(started, encode_own(started))
 
     def add(self, record: OwnRecord) -> None:
         """Record something of the runtime's own, whatever state the run is in."""
@@ -132,7 +139,14 @@ class Recorder:
         """Record an event from the pipeline."""
         if not self._takes_output() or (isinstance(event, DeltaEvent) and self._wrote_plain(event)):
             return
-        data, event = _checked_output(event)
+        self._take(*_checked_output(event))
+
+    def emit_own(self, event: Event) -> None:
+        """`emit`, for an event of ids and plain text that the runtime has just built."""
+        if self._takes_output():
+            self._take(encode_own(event), event)
+
+    def _take(self, data: bytes, event: Event) -> None:
         for part in self._chunks.expand(event):
             if not self._record_if_rewritten(part):
                 self._record(part, data if part is event else None)
@@ -146,19 +160,19 @@ class Recorder:
             part = orjson.dumps(text)
         if (self.sealed or self.size > self._max_bytes) and not self._takes_output():
             return None
-        if self.handlers or stream.item not in self.order.open or len(part) > MAX_EVENT_BYTES // 2:
+        is_plain = stream.item in self.order.open and len(part) <= _PLAIN_DELTA_BYTES
+        if self.handlers or not is_plain:
             event = stream.empty.model_copy(update={"delta": text})
             if self._record_if_rewritten(event):
                 return None
-            if stream.item not in self.order.open or len(part) > MAX_EVENT_BYTES // 2:
+            if not is_plain:
                 return self._record(event)
         if stream is not self._last_stream:
             self._start_record()
             self._last_stream = stream
             self._note_token()
         self._last_parts += b"," + part
-        for view in self.branch.views():
-            view.extend(stream.empty.type, stream.target, text)
+        self.branch.extend(stream.key, text)
         data = b"%b%b}" % (stream.prefix, part)
         self.size += len(data)
         return self._publish(data)

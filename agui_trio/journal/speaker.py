@@ -46,7 +46,7 @@ class Speaker:
         # Some servers number each completion's calls from zero, but a thread needs them apart.
         if not call_id or call_id in self._recorder.journal.tree.callers:
             call_id = f"call_{new_id().replace('-', '')}"
-        self._recorder.emit(
+        self._recorder.emit_own(
             ToolCallStartEvent(
                 tool_call_id=call_id,
                 tool_call_name=name,
@@ -63,8 +63,8 @@ class Speaker:
             self._sign("message", (self._reasoning or self._open_reasoning()).target, signature)
         if self._reasoning is not None:
             message_id, self._reasoning = self._reasoning.target, None
-            self._recorder.emit(ReasoningMessageEndEvent(message_id=message_id, **self._tag))
-            self._recorder.emit(ReasoningEndEvent(message_id=message_id, **self._tag))
+            self._recorder.emit_own(ReasoningMessageEndEvent(message_id=message_id, **self._tag))
+            self._recorder.emit_own(ReasoningEndEvent(message_id=message_id, **self._tag))
 
     def sign_call(self, call_id: str, signature: str) -> None:
         self._sign("tool-call", call_id, signature)
@@ -76,7 +76,7 @@ class Speaker:
         self._end_text()
         calls, self._calls = self._calls, []
         for call in calls:
-            self._recorder.emit(ToolCallEndEvent(tool_call_id=call.target, **self._tag))
+            self._recorder.emit_own(ToolCallEndEvent(tool_call_id=call.target, **self._tag))
 
     def _assistant_message(self) -> str:
         self.has_spoken = True
@@ -86,26 +86,26 @@ class Speaker:
 
     def _open_text(self) -> DeltaStream:
         ids = {"message_id": self._assistant_message(), **self._tag}
-        self._recorder.emit(TextMessageStartEvent(role="assistant", **ids))
+        self._recorder.emit_own(TextMessageStartEvent(role="assistant", **ids))
         self._text = DeltaStream.of(TextMessageContentEvent(delta="", **ids))
         return self._text
 
     def _end_text(self) -> None:
         text, self._text, self._message_id = self._text, None, None
         if text is not None:
-            self._recorder.emit(TextMessageEndEvent(message_id=text.target, **self._tag))
+            self._recorder.emit_own(TextMessageEndEvent(message_id=text.target, **self._tag))
 
     def _open_reasoning(self) -> DeltaStream:
         self.has_spoken = True
         self._end_text()
         ids = {"message_id": new_id(), **self._tag}
-        self._recorder.emit(ReasoningStartEvent(**ids))
-        self._recorder.emit(ReasoningMessageStartEvent(**ids))
+        self._recorder.emit_own(ReasoningStartEvent(**ids))
+        self._recorder.emit_own(ReasoningMessageStartEvent(**ids))
         self._reasoning = DeltaStream.of(ReasoningMessageContentEvent(delta="", **ids))
         return self._reasoning
 
     def _sign(self, subtype: Any, entity_id: str, signature: str) -> None:
-        self._recorder.emit(
+        self._recorder.emit_own(
             ReasoningEncryptedValueEvent(
                 subtype=subtype, entity_id=entity_id, encrypted_value=signature, **self._tag
             )

@@ -42,6 +42,15 @@ def encode(model: BaseModel) -> bytes:
     return model.__pydantic_serializer__.to_json(model, by_alias=True, warnings=False)
 
 
+def encode_own(event: Event) -> bytes:
+    """`encode`, for an event that the runtime has just built, and so has had checked."""
+    try:
+        data = orjson.dumps(event, default=json_fields)
+    except orjson.JSONEncodeError:
+        data = b""
+    return data if 0 < len(data) <= MAX_EVENT_BYTES else encode_checked(event)[0]
+
+
 def json_fields(model: BaseModel) -> dict[str, Any]:
     """As orjson's `default`, this encodes a parsed message at a fraction of `encode`'s cost."""
     fields, aliases = {}, _aliases(type(model))
@@ -142,4 +151,4 @@ def delta_prefix(empty: DeltaEvent) -> bytes:
 
     Adding a JSON string and ``}`` gives the official encoding, with no model to build and dump.
     """
-    return encode(empty).removesuffix(b'""}')
+    return encode_own(empty).removesuffix(b'""}')

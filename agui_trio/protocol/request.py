@@ -1,9 +1,11 @@
 """A run request, from the JSON that real clients send."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
-from ag_ui.core import RunAgentInput
+from ag_ui.core import Message, RunAgentInput
 
 from ..errors import RequestError
 from ..limits import DEFAULT_LIMITS, MAX_STATE_BYTES, Limits
@@ -17,8 +19,10 @@ _ATTACHMENTS = ("image", "audio", "video", "document")
 _SOURCES = ("data", "url", "file")
 
 
-def parse_run_input(body: Any, limits: Limits = DEFAULT_LIMITS) -> RunAgentInput:
-    """Raises `RequestError`, naming the field."""
+def parse_run_input(
+    body: Any, limits: Limits = DEFAULT_LIMITS, valid: Sequence[Message] = ()
+) -> RunAgentInput:
+    """Raises `RequestError`, naming the field. `valid` is what its first messages parse to."""
     for field in ("messages", "tools", "context", "resume"):
         limits.check_count(field, len(_list_in(body, field)))
     messages = [message for message in _list_in(body, "messages") if type(message) is dict]
@@ -28,7 +32,7 @@ def parse_run_input(body: Any, limits: Limits = DEFAULT_LIMITS) -> RunAgentInput
     limits.check_count("messages' content parts", sum(map(len, contents)))
     for parts in contents:
         parts[:] = (_known_part(_modern_part(part)) for part in parts)
-    request = validated(RunAgentInput, body)
+    request = _validated(body, valid)
     check_id("threadId", request.thread_id)
     check_id("runId", request.run_id)
     for index, tool in enumerate(request.tools or ()):
@@ -37,6 +41,15 @@ def parse_run_input(body: Any, limits: Limits = DEFAULT_LIMITS) -> RunAgentInput
     if len(orjson.dumps(request.state)) > MAX_STATE_BYTES:
         raise RequestError("state: over the limit of 10 MiB", status=413, code="TOO_LARGE")
     return request
+
+
+def _validated(body: Any, valid: Sequence[Message]) -> RunAgentInput:
+    if valid:
+        with suppress(RequestError):  # it would name the wrong message
+            request = validated(RunAgentInput, body | {"messages": body["messages"][len(valid) :]})
+            request.messages[:0] = valid
+            return request
+    return validated(RunAgentInput, body)
 
 
 def check_id(field: str, value: str) -> str:

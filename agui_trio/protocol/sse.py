@@ -19,11 +19,10 @@ def encode_frame(data: bytes, frame_id: bytes | None = None) -> bytes:
 def encode_frames(events: Sequence[bytes], last_id: tuple[int, int] | None) -> bytes:
     """The ids count up to `last_id`, as ``NODE.COUNT``. An event before count zero has none."""
     node, last = last_id or (0, -1)
-    frames = [
-        b"id: %d.%d\ndata: %b\n\n" % (node, count, data) if count >= 0 else encode_frame(data)
-        for count, data in enumerate(events, last - len(events) + 1)
-    ]
-    return b"".join(frames)
+    unnumbered = max(0, len(events) - last - 1)
+    numbered = enumerate(events[unnumbered:], last + 1 - len(events) + unnumbered)
+    frame = b"id: %d.%%d\ndata: %%b\n\n" % node
+    return b"".join([*map(encode_frame, events[:unnumbered]), *map(frame.__mod__, numbered)])
 
 
 class SSEDecoder:

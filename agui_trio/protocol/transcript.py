@@ -2,9 +2,9 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
-from operator import attrgetter, indexOf
+from operator import attrgetter, indexOf, is_
 from typing import Any
 
 from ag_ui.core import (
@@ -29,6 +29,9 @@ from .patch import PatchError, apply_patch
 from .snapshots import after_snapshot
 from .snapshots import calls_of as calls_of
 
+DeltaKey = tuple[T, str]
+"""The type of a content or arguments event, and the id of its message or call."""
+
 _ID = attrgetter("id")
 _ACTIVITY_TYPES = (T.ACTIVITY_SNAPSHOT, T.ACTIVITY_DELTA)
 
@@ -45,12 +48,15 @@ class Transcript:
         self._order: list[str] = []
         self._known: dict[str, Message] = {}  # superseded messages too
         self._current: set[str] = set()
+        self._listed: list[Message] = []  # those of the first ids in the order, as they are now
+        self._has_owned = False
         self._callers: dict[str, str] = {}
         self._results: dict[str, str] = {}
         self._owned: dict[str, list[str]] | None = None  # each subagent's order, made on demand
         self._latest_results: dict[str, str] = {}  # by caller, until messages are moved
         # Deltas are joined only when somebody reads, which keeps a long stream linear.
-        self._deltas: dict[tuple[T, str], list[str]] = {}
+        self.deltas = defaultdict[DeltaKey, list[str]](list)
+        """Add to a message's text or a call's arguments here, with no event to build."""
         self._restarted: set[str] = set()  # calls whose next deltas replace their arguments
         for message in messages:
             self._put(message)
@@ -58,12 +64,14 @@ class Transcript:
     @property
     def messages(self) -> list[Message]:
         self._join_deltas()
-        return list(map(self._known.__getitem__, self._order))
+        self._listed += map(self._known.__getitem__, self._order[len(self._listed) :])
+        return self._listed.copy()
 
     def messages_of(self, subagent_run_id: str | None) -> list[Message]:
         """One agent's messages. A subagent's cost no more however many others there are."""
         if subagent_run_id is None:
-            return [message for message in self.messages if message.subagent_run_id is None]
+            every = self.messages
+            return [m for m in every if m.subagent_run_id is None] if self._has_owned else every
         if self._owned is None:
             self._owned = defaultdict(list)
             for message in self.messages:
@@ -73,6 +81,11 @@ class Transcript:
     @property
     def count(self) -> int:
         return len(self._order)
+
+    @property
+    def ids(self) -> set[str]:
+        """Those of `messages`. Leave it unchanged."""
+        return self._current
 
     def __contains__(self, message_id: str) -> bool:
         return message_id in self._current
@@ -120,7 +133,8 @@ class Transcript:
         twin._order, twin._current = self._order.copy(), self._current.copy()
         twin._known, twin._restarted = self._known.copy(), self._restarted.copy()
         twin._callers, twin._results = self._callers.copy(), self._results.copy()
-        twin._deltas, twin._latest_results, twin._owned = {}, {}, None
+        twin._listed = self._listed.copy()
+        twin.deltas, twin._latest_results, twin._owned = defaultdict(list), {}, None
         return twin
 
     def forget_superseded(self) -> None:
@@ -140,7 +154,7 @@ class Transcript:
         if self._current and (gone := self._current.intersection([*drop, *map(_ID, add)])):
             self._order = [kept for kept in self._order if kept not in gone]
             self._current -= gone
-            self._latest_results, self._owned = {}, None
+            self._latest_results, self._owned, self._listed = {}, None, []
         for message in add:
             self._put(message)
 
@@ -158,15 +172,11 @@ class Transcript:
                 self._latest_results[caller] = result.id
         self._put(result, index)
 
-    def extend(self, kind: T, target: str, delta: str) -> None:
-        """Apply a content or arguments event that has not been built as a model."""
-        self._deltas.setdefault((kind, target), []).append(delta)
-
     def apply(self, event: Event) -> None:
         """Raises `PatchError`, and changes nothing, for a delta that does not apply."""
         match event.type:
             case T.TEXT_MESSAGE_CONTENT | T.REASONING_MESSAGE_CONTENT | T.TOOL_CALL_ARGS:
-                self.extend(event.type, delta_target(event), event.delta)
+                self.deltas[event.type, delta_target(event)].append(event.delta)
             case T.TEXT_MESSAGE_START:
                 role = event.role or "assistant"
                 self._start(event.message_id, role, event.subagent_run_id, name=event.name)
@@ -215,15 +225,18 @@ class Transcript:
             self._join_deltas()  # those so far belong to what it replaces
             if self._known[message_id].subagent_run_id != message.subagent_run_id:
                 self._owned = None
+            self._unlist(message_id)
         else:
             self._current.add(message_id)
             if index is None:
                 self._order.append(message_id)
             else:
                 self._order.insert(index, message_id)
+                del self._listed[index:]
             if self._owned is not None and (owner := message.subagent_run_id):
                 self._note_owned(self._owned[owner], message_id, index)
         self._known[message_id] = message
+        self._has_owned |= message.subagent_run_id is not None
         if message.role == "assistant":
             for call in message.tool_calls or ():
                 self._callers[call.id] = message_id
@@ -241,6 +254,12 @@ class Transcript:
     def _change(self, message_id: str, **fields: Any) -> None:
         if message_id in self:
             self._known[message_id] = self._known[message_id].model_copy(update=fields)
+            self._has_owned |= fields.get("subagent_run_id") is not None
+            self._unlist(message_id)
+
+    def _unlist(self, message_id: str) -> None:
+        """What changes is nearly always at the end, where this takes no time."""
+        del self._listed[len(self._order) - 1 if self._order[-1] == message_id else 0 :]
 
     def _change_call(self, call_id: str, **fields: Any) -> None:
         if (caller := self._callers.get(call_id)) is not None:
@@ -251,9 +270,9 @@ class Transcript:
             self._change(caller, tool_calls=calls)
 
     def _join_deltas(self) -> None:
-        if not self._deltas:
+        if not self.deltas:
             return
-        deltas, self._deltas = self._deltas, {}
+        deltas, self.deltas = self.deltas, defaultdict(list)
         for (kind, target), parts in deltas.items():
             if kind is T.TOOL_CALL_ARGS:
                 if call := self.call(target):
@@ -336,6 +355,13 @@ class Transcript:
                 self._change(message.id, metadata=(message.metadata or {}) | metadata)
         elif "tool_call_id" in fields and (call := self._unjoined_call(fields["tool_call_id"])):
             self._change_call(call.id, metadata=(call.metadata or {}) | metadata)
+
+
+def shared_start(
+    first: Iterable[Any], second: Iterable[Any], same: Callable[[Any, Any], bool] = is_
+) -> int:
+    """How many items the two begin with."""
+    return sum(takewhile(bool, map(same, first, second)))
 
 
 def _patched(document: Any, operations: Iterable[BaseModel]) -> Any:

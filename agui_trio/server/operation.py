@@ -12,6 +12,7 @@ from ..actors import Caller, Runtime, Subscription
 from ..errors import AguiError, RequestError, StoreError
 from ..protocol.json import to_json
 from .access import Access
+from .resent import ResentMessages
 
 logger = logging.getLogger("agui_trio")
 
@@ -37,6 +38,7 @@ class Service:
     transcriber: Transcriber | None = None
     public_url: str | None = None
     transcriptions: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(_TRANSCRIPTIONS))
+    resent: ResentMessages = field(default_factory=ResentMessages)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from ..actors.handle import ActorHandle
 from ..agent.tool_choice import forced_tool_name
 from ..errors import RunError
 from ..loops.rest import rest_if_heavy
-from ..protocol import encode, parse_run_input
+from ..protocol import encode
 from ..protocol.json import validated
 from ..protocol.widgets import widget_request
 from ..turn.contract import profile_of
@@ -82,7 +82,8 @@ async def run(call: Inquiry, *, ephemeral: bool = False, bare: bool = False) -> 
         return await connect(call)
     agent_id = call.runtime.resolve_agent(call.params.get("agentId"))
     began = time.perf_counter()
-    sent = parse_run_input(call.body, call.runtime.limits)
+    owner = call.caller.identity.id if call.caller.identity else ""
+    sent = call.service.resent.parse(owner, call.body, call.runtime.limits)
     await rest_if_heavy(began)
     # In single-URL mode CopilotKit asks for suggestions in an ordinary run.
     ephemeral = ephemeral or forced_tool_name(sent.forwarded_props) == "copilotkitSuggest"

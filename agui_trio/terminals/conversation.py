@@ -7,8 +7,8 @@ provider refuse the thread for good.
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import orjson
 from ag_ui.core import AssistantMessage, ToolCall, ToolMessage, UserMessage
@@ -27,6 +27,7 @@ from .tool_specs import name_for_model
 Part = str | Media
 
 _LONG_NUMBER = re.compile(r"\d{19}")
+_UNSIGNED: Mapping[str, str] = {}
 _NOTHING_SAID = "(no message)"
 _RESULTS_READ = "I have read the results."
 
@@ -53,7 +54,7 @@ class ModelEntry:
     signed: Mapping[str, str]
     sources: str = ""
     """A list of what the text cited, to follow it where the API has no better place."""
-    calls: list[CallEntry] = field(default_factory=list)
+    calls: Sequence[CallEntry] = ()
 
     @property
     def text_with_sources(self) -> str:
@@ -98,8 +99,9 @@ def entries(
         if message.role == "user":
             _add_user(found, _parts(message, dialect, sources) or [_NOTHING_SAID], alternating)
         elif message.role == "assistant" and (entry := _model_entry(message, dialect, thoughts)):
-            entry.calls = [_call(call, dialect, used_ids) for call in message.tool_calls or ()]
-            batch = zip(message.tool_calls or (), entry.calls, strict=True)
+            if calls := message.tool_calls:
+                entry.calls = [_call(call, dialect, used_ids) for call in calls]
+                batch = zip(calls, entry.calls, strict=True)
             found.append(entry)
         elif message.role == "tool":
             original, call = next(batch, (None, None))
@@ -131,10 +133,11 @@ def _add_user(found: list[Entry], parts: list[Part], alternating: bool) -> None:
 def _model_entry(
     message: AssistantMessage, dialect: Dialect, thoughts: list[tuple[str, Mapping[str, str]]]
 ) -> ModelEntry | None:
-    text = message.content if message.content and not message.content.isspace() else ""
+    text = said if (said := message.content) and not said.isspace() else ""
     if not text and not message.tool_calls:
         return None
-    envelope = message.encrypted_value
+    if not (envelope := message.encrypted_value):
+        return ModelEntry(thoughts, text, _UNSIGNED)
     return ModelEntry(thoughts, text, unseal(dialect.api, envelope), sources_in(envelope))
 
 

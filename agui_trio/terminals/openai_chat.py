@@ -59,7 +59,9 @@ def _part(part: Part) -> Json:
 
 def _assistant(entry: ModelEntry) -> Json:
     extras = (entry.calls[0].signed if entry.calls else entry.signed).get("message_extras")
-    message = unpacked(extras) | {"role": "assistant", "content": entry.text_with_sources}
+    message: Json = {"role": "assistant", "content": entry.text_with_sources}
+    if extras:
+        message = unpacked(extras) | message
     chunks: list[Json] = []
     for text, signed in entry.thoughts:  # servers that send reasoning need it back between calls
         if (name := signed.get("field")) in REASONING_FIELDS:

@@ -60,7 +60,7 @@ def translated(settings: Mapping[str, Any], fields: Mapping[str, str]) -> tuple[
     return options, [name for name in settings if name not in fields]
 
 
-def encoded(body: Json) -> bytes:
+def encoded(body: object) -> bytes:
     with suppress(orjson.JSONEncodeError):
         return orjson.dumps(body)
     try:

@@ -6,6 +6,7 @@ schema, so what has to be left out here is told to the model in words.
 
 import hashlib
 import re
+from collections.abc import Callable
 from threading import Lock
 
 import orjson
@@ -18,18 +19,13 @@ from .request import Json, ModelRequest, encoded
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _NAME_FAULTS = re.compile(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])")
-_CACHED_BYTES = 4 * 2**20
+_CACHED_BYTES = 2 * 2**20
 
 
 def offered(turn: Turn | ModelRequest, dialect: Dialect, schema_field: str) -> list[Json]:
-    return [
-        {
-            "name": name_for_model(tool.name),
-            "description": tool.description,
-            schema_field: schema_for_model(tool, dialect),
-        }
-        for tool in turn.tools.values()
-    ]
+    tools = [(tool.name, tool.description, dict(tool.parameters)) for tool in turn.tools.values()]
+    specs: list[Json] = orjson.loads(_offer(encoded([schema_field, tools]), dialect))
+    return specs
 
 
 def name_for_model(name: str) -> str:
@@ -45,10 +41,29 @@ def schema_for_model(tool: ToolSpec, dialect: Dialect) -> Json:
     return schema
 
 
-@cached(
-    LRUCache(_CACHED_BYTES, getsizeof=len),
-    key=lambda schema, dialect: (hashlib.sha256(schema).digest(), dialect.api),
-    lock=Lock(),
-)
+def _remembered(rewrite: Callable[[bytes, Dialect], bytes]) -> Callable[[bytes, Dialect], bytes]:
+    return cached(
+        LRUCache(_CACHED_BYTES, getsizeof=len),
+        key=lambda json, dialect: (hashlib.sha256(json).digest(), dialect.api),
+        lock=Lock(),
+    )(rewrite)
+
+
+@_remembered
+def _offer(json: bytes, dialect: Dialect) -> bytes:
+    field, tools = orjson.loads(json)
+    return orjson.dumps(
+        [
+            {
+                "name": name_for_model(name),
+                "description": description,
+                field: orjson.Fragment(_plain(encoded(schema), dialect)),
+            }
+            for name, description, schema in tools
+        ]
+    )
+
+
+@_remembered
 def _plain(schema: bytes, dialect: Dialect) -> bytes:
     return orjson.dumps(plain_schema(orjson.loads(schema), dialect))
