@@ -4,15 +4,18 @@ import math
 
 import trio
 
+from .inbox import Delivery, Inbox
+
 _FLUSH_SECONDS = 0.2
 
 
 class Alarm:
     """The actor sleeps until output is due to be stored, or until it must give the run up."""
 
-    def __init__(self) -> None:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
         self._flush_at = self._give_up_at = math.inf
-        self._sleep = trio.CancelScope()
+        self._sleep: trio.CancelScope | None = None
 
     @property
     def is_time_to_give_up(self) -> bool:
@@ -30,7 +33,9 @@ class Alarm:
 
     def flush_now(self) -> None:
         self._flush_at = -math.inf
-        self._reset()
+        if self._sleep:
+            self._sleep = None
+            self._inbox.wake()  # cheaper than a cancellation
 
     def flushed(self) -> None:
         self._flush_at = math.inf
@@ -39,9 +44,15 @@ class Alarm:
         self._give_up_at = trio.current_time() + seconds
         self._reset()
 
-    def until_due(self) -> trio.CancelScope:
-        self._sleep = trio.CancelScope(deadline=min(self._flush_at, self._give_up_at))
-        return self._sleep
+    async def sleep(self) -> Delivery | None:
+        """Until something is due, or the inbox has something."""
+        try:
+            with trio.CancelScope(deadline=min(self._flush_at, self._give_up_at)) as self._sleep:
+                return await self._inbox.receive()
+        finally:
+            self._sleep = None
+        return None
 
     def _reset(self) -> None:
-        self._sleep.deadline = min(self._flush_at, self._give_up_at)
+        if self._sleep and (due := min(self._flush_at, self._give_up_at)) != self._sleep.deadline:
+            self._sleep.deadline = due

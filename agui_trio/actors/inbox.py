@@ -43,6 +43,9 @@ class Inbox:
 
     def ring(self) -> None:
         self.has_mail = True
+        self.wake()
+
+    def wake(self) -> None:
         with suppress(trio.WouldBlock, trio.BrokenResourceError):  # it is awake, or gone
             self._send.send_nowait(None)
 

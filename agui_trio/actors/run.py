@@ -79,7 +79,7 @@ class RunActor:
         self._ending: Ending | None = None
         self._pipeline_scope = trio.CancelScope()
         self._pipeline_running = True
-        self._alarm = Alarm()
+        self._alarm = Alarm(claim.inbox)
         self._stored_size = self._yielded_size = 0
         self._must_sync = False
         self._stored = trio.lowlevel.ParkingLot()
@@ -213,7 +213,7 @@ class RunActor:
     # The actor's own work
 
     async def _run_pipeline(self, pipeline: Pipeline) -> None:
-        request = self.request
+        request, ending = self.request, Ending()
         try:
             with self._pipeline_scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
@@ -228,15 +228,14 @@ class RunActor:
                 await run_pipeline(pipeline, turn)
                 await turn.end_message()
         except (KeyboardInterrupt, trio.Cancelled):
-            self._interrupt(Ending.shutdown())
+            ending = Ending.shutdown()
             raise
         except BaseException as error:
-            self._interrupt(Ending.of(error, self.log))
-        else:
-            self._interrupt(Ending())
+            ending = Ending.of(error, self.log)
         finally:
             self._pipeline_running = False
             self._alarm.flush_now()
+            self._interrupt(ending)
 
     def _interrupt(self, ending: Ending) -> bool:
         if self._ending is not None:
@@ -246,8 +245,9 @@ class RunActor:
         else:
             ending = replace(ending, hands_over=False) if ending.hands_over else ending
         self._ending = ending
-        self._pipeline_scope.cancel()
-        self._alarm.give_up_in(_UNWIND_SECONDS)
+        if self._pipeline_running:
+            self._pipeline_scope.cancel()
+            self._alarm.give_up_in(_UNWIND_SECONDS)
         return True
 
     async def _serve(self) -> None:
@@ -255,9 +255,8 @@ class RunActor:
         if self.claim.letters:
             self._act_on_letters()
         while self._pipeline_running:
-            with self._alarm.until_due():
-                if delivery := await inbox.receive():
-                    self._take(delivery)
+            if delivery := await self._alarm.sleep():
+                self._take(delivery)
             if inbox.has_mail:
                 await self.claim.read_mail()
                 self._act_on_letters()

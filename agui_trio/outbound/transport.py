@@ -6,12 +6,12 @@ every request. This one parses with llhttp, hands up all that one read brought, 
 
 import math
 import os
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
-import h11
 import httptools
 import httpx
 import trio
@@ -22,6 +22,9 @@ from .sockets import Stream, connect, failing_as
 _READ_BYTES = 64 * 1024
 _MAX_HEAD_BYTES = 256 * 1024
 _IDLE_SECONDS = 30
+_FRAMING = {b"content-length", b"transfer-encoding"}
+
+_HEADER = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+: [^\0\n\r\v\f]*")
 
 _Origin = tuple[str, bytes]
 
@@ -37,6 +40,7 @@ class StreamingTransport(httpx.AsyncBaseTransport):
         if url.scheme not in ("http", "https"):
             raise httpx.UnsupportedProtocol("The address must start with http:// or https://.")
         origin = url.scheme, url.netloc
+        await trio.lowlevel.checkpoint_if_cancelled()
         data = _serialised(request, await request.aread())
         stream = self._take_idle(origin) or await connect(url, timeouts.get("connect"))
         exchange = _Exchange(
@@ -112,8 +116,9 @@ class _Exchange(httpx.AsyncByteStream):
 
     async def start(self, request: bytes, write_timeout: float | None) -> httpx.Response:
         try:
-            with failing_as(httpx.WriteError, httpx.WriteTimeout, write_timeout):
-                await self._stream.send_all(request)
+            if rest := _send_nowait(self._stream, request):
+                with failing_as(httpx.WriteError, httpx.WriteTimeout, write_timeout):
+                    await self._stream.send_all(rest)
         except httpx.WriteError:
             pass  # a server that refuses early may still have said why
         received = 0
@@ -121,8 +126,7 @@ class _Exchange(httpx.AsyncByteStream):
             if (received := received + await self._receive()) > _MAX_HEAD_BYTES:
                 raise httpx.RemoteProtocolError("The response's headers are too long.")
         response = httpx.Response(self._status, headers=self._headers, stream=self)
-        framing = ("content-length", "transfer-encoding")
-        self._ends_at_close = not any(name in response.headers for name in framing)
+        self._ends_at_close = _FRAMING.isdisjoint(name.lower() for name, _ in self._headers)
         return response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -178,20 +182,22 @@ def _receive_nowait(stream: Stream) -> bytes:
     return b""
 
 
+def _send_nowait(stream: Stream, data: bytes) -> memoryview:
+    """`_receive_nowait`, for sending. Returns what is left."""
+    if isinstance(stream, trio.SocketStream) and os.name == "posix":
+        with suppress(OSError):  # full or broken: trio deals with both
+            return memoryview(data)[os.write(stream.socket.fileno(), data) :]
+    return memoryview(data)
+
+
 def _serialised(request: httpx.Request, body: bytes) -> bytes:
-    try:
-        head = h11.Request(
-            method=request.method, target=request.url.raw_path, headers=request.headers.raw
-        )
-    except h11.LocalProtocolError:
-        # Its message would quote the header, which may be a key.
-        raise httpx.LocalProtocolError("A header holds an illegal character.") from None
-    writer = h11.Connection(h11.CLIENT)
-    events = (head, h11.Data(data=body), h11.EndOfMessage())
-    # Passed through, a large body is copied once rather than twice.
-    return b"".join(
-        part for event in events for part in writer.send_with_data_passthrough(event) or ()
-    )
+    """httpx has made the URL's path safe."""
+    lines = [b": ".join(pair) for pair in request.headers.raw if pair[0].lower() not in _FRAMING]
+    lines += [b"content-length: %d" % len(body)] if body or request.method != "GET" else []
+    if not all(map(_HEADER.fullmatch, lines)):  # the error quotes none, as it may hold a key
+        raise httpx.LocalProtocolError("A header holds an illegal character.")
+    first = b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)
+    return b"\r\n".join([first, *lines, b"", body])
 
 
 def _socket(stream: Stream) -> trio.socket.SocketType:

@@ -1,5 +1,6 @@
 """A request on its way to the worker, and waiting for its outcome."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from .backend import PATIENCE_SECONDS, Read, Write
 
 Request = Write | Read | Callable[[], Any]
 
+_GATHER_SECONDS = 0.005
 _NO_ANSWER = TimeoutError("The backend did not answer.")
 
 
@@ -29,6 +31,31 @@ def announce(jobs: Iterable[Job]) -> None:
     """Wake the callers of these jobs. Runs in the trio thread."""
     for job in jobs:
         job.done.set()
+
+
+class Gatherer(trio.abc.Instrument):
+    """Holds jobs back while the event loop has other work, so that more share a trip and a commit.
+
+    On an idle loop none waits.
+    """
+
+    def __init__(self, submit: Callable[[list[Job]], None]) -> None:
+        self._submit = submit
+        self._jobs: list[Job] = []
+        self._due = 0.0
+
+    def add(self, job: Job) -> None:
+        if not self._jobs:
+            self._due = time.monotonic() + _GATHER_SECONDS
+        self._jobs.append(job)
+
+    def before_io_wait(self, timeout: float) -> None:
+        if self._jobs and (timeout or time.monotonic() >= self._due):
+            self.let_go()
+
+    def let_go(self) -> None:
+        jobs, self._jobs = self._jobs, []
+        self._submit(jobs)
 
 
 class WaitingRoom:

@@ -50,7 +50,7 @@ from .encoding import (
     parts_of,
     row_of,
 )
-from .jobs import Job, Request, WaitingRoom
+from .jobs import Gatherer, Job, Request, WaitingRoom
 from .watchlist import Hold, Watchlist, log_of
 from .worker import Worker
 
@@ -71,8 +71,7 @@ async def open_shared_store(
     try:
         yield store
     finally:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(store.close)
+        await store.close()
 
 
 class SharedStore(Store):
@@ -84,17 +83,22 @@ class SharedStore(Store):
         self._watchlist = Watchlist()
         self._waiting_room = WaitingRoom()
         self._worker = Worker(backend, self._watchlist, lease_seconds)
+        self._gatherer = Gatherer(self._worker.submit)
+        trio.lowlevel.add_instrument(self._gatherer)
 
     @property
     def outages(self) -> int:
         return self._worker.outages
 
-    def close(self) -> None:
-        self._worker.close()
+    async def close(self) -> None:
+        trio.lowlevel.remove_instrument(self._gatherer)
+        self._gatherer.let_go()
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(self._worker.close)
 
     async def _run(self, request: Request, size: int = 0) -> Any:
         job = Job(request, size)
-        self._worker.submit(job)
+        self._gatherer.add(job)
         return await self._waiting_room.result_of(job)
 
     async def _call(self, method: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -116,7 +120,7 @@ class SharedStore(Store):
         except BaseException:
             del self._watchlist.holds[lease]
             # The claim may have been stored all the same, on a thread that was unattended.
-            self._worker.submit(Job(Release(key, lease.token, due_in=0)))
+            self._gatherer.add(Job(Release(key, lease.token, due_in=0)))
             raise
         if head.token != lease.token:
             del self._watchlist.holds[lease]

@@ -43,7 +43,7 @@ class Worker:
         self._watchlist = watchlist
         self._renew_seconds = lease_seconds / 6
         self._trio = trio.lowlevel.current_trio_token()
-        self._arrivals: SimpleQueue[Job | ThreadKey | None] = SimpleQueue()
+        self._arrivals: SimpleQueue[list[Job] | ThreadKey | None] = SimpleQueue()
         self.outages = 0
         # The rest belongs to the thread.
         self._writes: deque[Job] = deque()
@@ -56,8 +56,8 @@ class Worker:
         self._thread = threading.Thread(target=self._work, name="agui_trio.store", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job) -> None:
-        self._arrivals.put(job)
+    def submit(self, jobs: list[Job]) -> None:
+        self._arrivals.put(jobs)
 
     def survey_soon(self, key: ThreadKey) -> None:
         self._arrivals.put(key)
@@ -85,9 +85,10 @@ class Worker:
         for _ in range(self._arrivals.qsize()):
             self._sort(self._arrivals.get())
 
-    def _sort(self, arrival: Job | ThreadKey | None) -> None:
-        if isinstance(arrival, Job):
-            (self._writes if isinstance(arrival.request, Write) else self._others).append(arrival)
+    def _sort(self, arrival: list[Job] | ThreadKey | None) -> None:
+        if isinstance(arrival, list):
+            for job in arrival:
+                (self._writes if isinstance(job.request, Write) else self._others).append(job)
         elif arrival is None:
             self._closing = True
         else:
