@@ -213,7 +213,7 @@ class RunActor:
     # The actor's own work
 
     async def _run_pipeline(self, pipeline: Pipeline) -> None:
-        request, ending = self.request, Ending()
+        request = self.request
         try:
             with self._pipeline_scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
@@ -228,14 +228,17 @@ class RunActor:
                 await run_pipeline(pipeline, turn)
                 await turn.end_message()
         except (KeyboardInterrupt, trio.Cancelled):
-            ending = Ending.shutdown()
+            self._end_pipeline(Ending.shutdown())
             raise
         except BaseException as error:
-            ending = Ending.of(error, self.log)
-        finally:
-            self._pipeline_running = False
-            self._alarm.flush_now()
-            self._interrupt(ending)
+            self._end_pipeline(Ending.of(error, self.log))
+        else:
+            self._end_pipeline(Ending())
+
+    def _end_pipeline(self, ending: Ending) -> None:
+        self._pipeline_running = False
+        self._alarm.flush_now()
+        self._interrupt(ending)
 
     def _interrupt(self, ending: Ending) -> bool:
         if self._ending is not None:
