@@ -76,7 +76,7 @@ async def next_turn(bench: Bench, name: str) -> float:
 
 
 async def tool_steps(bench: Bench, name: str) -> float:
-    settings = {"AGUI_AGENT": "benchmarks.agents:AGENTS"} if name == OURS else {}
+    settings = {"AGUI_AGENT": "benchmarks.agents:AGENTS"} if name in (OURS, MOUNTED) else {}
     server = await bench.warm(name, **settings)
 
     async def run() -> None:
@@ -182,7 +182,7 @@ _ROWS = [
         "streams",
         live_streams,
         ALL,
-        [Target(OURS, ">=", 2.5, RIVALS)],
+        [Target(OURS, ">=", 4.5, RIVALS)],
         more_is_better=True,
     ),
     Row(
@@ -191,7 +191,7 @@ _ROWS = [
         "per CPU second",
         burst,
         ALL,
-        [Target(OURS, ">=", 5, RIVALS)],
+        [Target(OURS, ">=", 15, RIVALS)],
         more_is_better=True,
     ),
     Row(
@@ -200,7 +200,7 @@ _ROWS = [
         "per CPU second",
         short_runs,
         ALL,
-        [Target(OURS, ">=", 1, RIVALS), Target(OURS, ">=", 2, [NODE])],
+        [Target(OURS, ">=", 2, RIVALS)],
         more_is_better=True,
     ),
     Row(
@@ -209,7 +209,7 @@ _ROWS = [
         "per CPU second",
         partial(short_runs, messages=200),
         ALL,
-        [Target(OURS, ">=", 1.5, RIVALS)],
+        [Target(OURS, ">=", 2, RIVALS)],
         more_is_better=True,
     ),
     Row(
@@ -238,7 +238,7 @@ _ROWS = [
         ALL,
         [Target(OURS, "<=", 2, RIVALS, by="difference")],
     ),
-    Row("memory", "Memory at 25 streams", "MB", memory, ALL, [Target(OURS, "<=", 1 / 3, [NODE])]),
+    Row("memory", "Memory at 25 streams", "MB", memory, ALL, [Target(OURS, "<=", 95)]),
     Row(
         "reader-memory",
         "Memory per idle reader",

@@ -73,11 +73,11 @@ def test_a_median_is_judged_against_the_best_peer():
         return report.verdict(ROWS[name], ROWS[name].targets[0], samples)
 
     samples = {"agui-trio": [1, 40, 900], "copilotkit": [10], "pydantic-ai": [2], "fastapi": [5]}
-    assert judge("burst", samples) == ("4x vs copilotkit", "≥ 5x", "**no**")
-    assert judge("live", samples) == ("4x vs copilotkit", "≥ 2.5x", "yes")
+    assert judge("burst", samples) == ("4x vs copilotkit", "≥ 15x", "**no**")
+    assert judge("short", samples) == ("4x vs copilotkit", "≥ 2x", "yes")
     assert judge("delay", samples) == ("38 ms vs pydantic-ai", "≤ 2 ms", "**no**")
     del samples["copilotkit"]
-    assert judge("burst", samples) == ("", "≥ 5x", "")
+    assert judge("burst", samples) == ("", "≥ 15x", "")
 
 
 def test_publishing_replaces_only_the_results(tmp_path):

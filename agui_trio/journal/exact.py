@@ -1,7 +1,7 @@
 """The conversation after a request whose list is to be taken as it stands."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Container, Mapping, Sequence
+from itertools import groupby
 
 from ag_ui.core import Message
 
@@ -24,21 +24,11 @@ def as_listed(
     messages = [m for m in held[:cut] if m.id not in listed]
     left_out = _left_out(branch, held[cut:], listed, from_client)
     messages += left_out.get("", ())
-    for message_id in _with_results_in_place(held, listed):
-        messages += [listed[message_id], *left_out.get(message_id, ())]
+    for is_reply, group in groupby(listed.values(), lambda m: m.id in places and m.role != "user"):
+        # Clients regroup a reply's steps, so those keep the thread's order.
+        for message in sorted(group, key=lambda m: places[m.id]) if is_reply else group:
+            messages += [message, *left_out.get(message.id, ())]
     return messages
-
-
-def _with_results_in_place(held: Sequence[Message], listed: Mapping[str, Message]) -> Iterator[str]:
-    """The list's ids. A client that joins two steps sends the first result after both calls."""
-    pairs = pairwise(message for message in held if message.id in listed)
-    result_after = {before.id: message.id for before, message in pairs if message.role == "tool"}
-    placed = set(result_after.values())
-    for first in listed:
-        following = None if first in placed else first
-        while following is not None:
-            yield following
-            following = result_after.get(following)
 
 
 def _left_out(

@@ -104,19 +104,21 @@ class Joining:
     @cached_property
     def sightings(self) -> list[range]:
         """The points at which its client may have got its state. None, if it is the present one."""
-        tree, last = self._tree, self._last_known
-        if last is None or self._state is None or self._history == "current":
+        if self._state is None or self._history == "current":
             return []
-        node = tree.node_at(tree.origins[last])
-        # Clients that go back cut their messages, and keep their state.
-        nodes = (
-            tree.with_silent_sequels(node) if self.fork is None else tree.nodes[node.number - 1 :]
-        )
+        tree, last = self._tree, self._last_known
+        node = None if last is None else tree.node_at(tree.origins[last])
+        if node is None:
+            nodes = tree.silent_margins()
+        elif self.fork is None:
+            nodes = tree.with_silent_sequels(node)
+        else:  # clients that go back cut their messages, and keep their state
+            nodes = tree.nodes[node.number - 1 :]
         ends = [tree.end_of(later.number) for later in nodes[-_NODES_LOOKED_BACK:]]
         points = [range(end, end + 1) for end in ends]
-        if self.fork is None and not self._has_seen_all_of(node, last):
+        if node and last and self.fork is None and not self._has_seen_all_of(node, last):
             points.insert(0, range(tree.origins[last], tree.end_of(node.number)))
-        is_present = points[0].start >= self._journal.state_changed_at
+        is_present = not points or points[0].start >= self._journal.state_changed_at
         return [] if is_present or same_json(self._state, self._present_state) else points
 
     def begin(self, past: Past, start: RunStart, time: float) -> Beginning:
@@ -318,9 +320,9 @@ class Joining:
         if self._state is None:  # deltas then start from what the client has
             return {} if base.shown.state is None and self._sent.state == {} else base.shown.state
         candidates = past.states or [self._present_state]
-        if self._last_known is None and self._history != "current" and self._tree.origins:
+        if self._last_known is None and self._history != "current" and self._tree.nodes:
             # It sends new messages only, or it has had nothing from the thread.
-            candidates = [None, self._journal.first_state, self._present_state]
+            candidates = [None, self._journal.first_state, *past.states, self._present_state]
         # A copy, or a pipeline could change the thread behind the log's back through its input.
         sent = copy_json(self._state)
         return merged(nearest(candidates, sent), base.shown.state, sent)

@@ -125,6 +125,11 @@ class Tree:
                 nodes.append(node)
         return nodes
 
+    def silent_margins(self) -> list[Node]:
+        """The nodes before the first message, and those from the last message's on."""
+        first, last = min(self.last_said, default=1), max(self.last_said, default=1)
+        return self.nodes[: first - 1] + self.nodes[last - 1 :]
+
     def run_named(self, run_id: str | None) -> RunEntry | None:
         return next((run for run in reversed(self.runs) if run.start.id == run_id), None)
 

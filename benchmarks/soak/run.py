@@ -68,10 +68,13 @@ async def crowd(server: Server, runs: int, seconds: float, seed: int, found: Fin
             else:
                 await asyncio.sleep(2 * dice.random())
 
+    async def at_least_once(kind) -> None:
+        while not (found.visits[kind.__name__] or found.faults):
+            await visit(server, kind, random.Random(seed), found)
+
     async with asyncio.TaskGroup() as visitors:
-        # Each kind once before the crowd, so that even the shortest soak has them all.
-        for kind in WEIGHTS:
-            visitors.create_task(visit(server, kind, random.Random(seed), found))
+        for kind in WEIGHTS:  # even the shortest soak has them all
+            visitors.create_task(at_least_once(kind))
         for number in range(runs * max(CROWDS)):
             visitors.create_task(visitor(number))
         for half in range(1, halves + 1):

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import trio
 from ag_ui.core import RunAgentInput, UserMessage
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agui_trio import Agent, RunError, Tool, Turn, open_runtime
@@ -123,6 +123,9 @@ class World:
 
 
 @settings(max_examples=60)
+@example([(0, "patch", 0), (0, "tick", 0)], 0)
+@example([(0, "patch", 0), (0, "reload", 0), (1, "patch", 0), (0, "say", 0)], 0)
+@example([(1, "patch", 0), (0, "reload", 0), (1, "tick", 0), (0, "tick", 0)], 0)
 @given(
     st.lists(
         st.tuples(st.integers(0, 2), st.sampled_from(ACTIONS), st.integers(0, 5)),
