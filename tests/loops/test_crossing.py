@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import threading
 import time
 
 import anyio
@@ -74,10 +75,11 @@ def test_an_exception_crosses_as_itself_and_harms_no_loop(backend, place, kind):
 
 @pytest.mark.parametrize(("backend", "place"), [("trio", on_asyncio), ("asyncio", on_trio)])
 def test_a_cancelled_caller_waits_for_the_clean_up(backend, place):
-    steps = []
+    steps, started = [], threading.Event()
 
     async def slow():
         try:
+            started.set()
             await anyio.sleep_forever()
         finally:
             with anyio.CancelScope(shield=True):
@@ -85,12 +87,14 @@ def test_a_cancelled_caller_waits_for_the_clean_up(backend, place):
             steps.append("cleaned up")
 
     async def main():
-        with anyio.move_on_after(0.2) as scope:
-            await place(slow)()
-        steps.append(scope.cancelled_caught)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(place(slow))
+            await anyio.to_thread.run_sync(started.wait)
+            tasks.cancel_scope.cancel()
+        steps.append("went on")
 
     anyio.run(main, backend=backend)
-    assert steps == ["cleaned up", True]
+    assert steps == ["cleaned up", "went on"]
 
 
 async def test_what_ends_in_spite_of_a_cancellation_keeps_its_result():

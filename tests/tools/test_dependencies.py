@@ -59,19 +59,27 @@ BACKENDS = pytest.mark.parametrize("backend", ["trio", "asyncio"])
 
 @KINDS
 @BACKENDS
-@pytest.mark.parametrize("ending", ["returns", "raises", "times out"])
+@pytest.mark.parametrize("ending", ["returns", "raises", "is stopped"])
 def test_it_is_open_for_the_call_and_learns_how_that_ended(kind, backend, ending):
-    ledger = Ledger()
+    ledger, started = Ledger(), threading.Event()
 
     async def work(session: Annotated[str, Depends(ledger.dependency(kind))]):
         ledger.append(session)
         if ending == "raises":
             raise ToolError("No.")
-        if ending == "times out":
+        if ending == "is stopped":
+            started.set()
             await anyio.sleep_forever()
 
-    tool = Tool(work, timeout=0.3 if ending == "times out" else None)
-    anyio.run(calling(tool).run, "Go", backend=backend)
+    async def main():
+        async with open_runtime(calling(work)) as runtime:
+            run = await runtime.start("Go")
+            if ending == "is stopped":
+                await anyio.to_thread.run_sync(started.wait)
+                await run.stop()
+            await run.wait()
+
+    anyio.run(main, backend=backend)
     assert ledger == ["open", "session", "commit" if ending == "returns" else "rollback"]
 
 
