@@ -143,7 +143,7 @@ class Bridge:
         return None
 
     async def _say_last_words(self) -> None:
-        """A server that shuts down without a signal only cancels its requests."""
+        """A server whose time to shut down is up cancels its requests."""
         if self._is_event_stream and self._is_between_events and (error := Ending.shutdown().error):
             frame = b"data: %b\n\n" % unstored_ending(error, rejoin=True)
             with suppress(OSError):

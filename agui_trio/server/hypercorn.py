@@ -8,6 +8,7 @@
 - One connection is accepted per round of the scheduler, so a busy server leaves the rest waiting.
 - An app hears of shutdown only after its responses have been cancelled.
 - A worker dies at once on SIGTERM, which the main process sends as soon as any other has exited.
+- A worker on asyncio gets no signal, and from Python 3.12 on waits for its streams without limit.
 
 Under another ASGI server none of this applies, and `Connection.current` is `None`.
 """
@@ -31,6 +32,8 @@ from hypercorn.events import RawData
 from hypercorn.protocol.h2 import H2Protocol
 from hypercorn.trio.tcp_server import TCPServer
 
+_POLL_SECONDS = 0.1  # as hypercorn looks itself
+
 logger = logging.getLogger("agui_trio")
 
 _server: ContextVar[TCPServer | None] = ContextVar("hypercorn_connection", default=None)
@@ -51,6 +54,15 @@ def guard_connections() -> None:
 
     TCPServer.run = guarded_run  # type: ignore[method-assign]
     hypercorn.trio.run.trio = _TrioForHypercorn()  # type: ignore[attr-defined,assignment]
+
+
+async def watch_for_worker_stop(told: trio.Event) -> None:
+    """Sets the event when hypercorn tells this worker to stop. Elsewhere it does nothing."""
+    cue = getattr(multiprocessing.current_process(), "_kwargs", {}).get("shutdown_event")
+    while cue is not None and not told.is_set():
+        await trio.sleep(_POLL_SECONDS)
+        if cue.is_set():
+            told.set()
 
 
 class _EagerListener(trio.abc.Listener[trio.SocketStream]):

@@ -98,7 +98,7 @@ async def test_a_reader_that_stalls_is_dropped():
     "server",
     [
         "uvicorn --port PORT",
-        # Its workers get no signal: their requests are cancelled when the time is up.
+        # Its workers get no signal. Before Python 3.12 it also cancels requests at this timeout.
         "hypercorn --graceful-timeout 1 --bind 127.0.0.1:PORT",
     ],
 )
