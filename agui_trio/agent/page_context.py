@@ -66,7 +66,7 @@ class _PageAsRead:
         change: dict[str, Any] = {}
         if patch := make_patch(self._context, _entries(turn.context)):
             change["context"] = patch
-        state = turn.state
+        state = turn.run.recorder.branch.history.state  # `turn.state` would copy it
         if self._state is None and state == {}:  # what every browser starts with
             return change
         if patch := make_patch(self._state, state):

@@ -29,6 +29,7 @@ from ..turn import Paused, Turn
 from .drawing import draw_widget
 from .timing import timed
 
+_STARTS_AT_ONCE = 32  # so that other runs get their turn while hundreds of calls begin
 _QUESTIONS = Memo("approval_questions", str)
 """By a call's id, what its approval asked, if the tool worded that itself."""
 
@@ -38,10 +39,13 @@ class ToolBatch:
         self._turn = turn
         self._recorder = turn.run.recorder
         self._max_result_characters = max_result_characters
+        self._starting: trio.Semaphore | None = None
         self._pauses: dict[str, Sequence[Interrupt]] = {}
 
     async def run(self, calls: Mapping[str, Progress]) -> None:
         """Take each call on from where it stands. If any has to wait, the others finish first."""
+        if len(calls) > _STARTS_AT_ONCE:
+            self._starting = trio.Semaphore(_STARTS_AT_ONCE)
         try:
             async with trio.open_nursery() as nursery:
                 for call_id, progress in calls.items():
@@ -90,6 +94,9 @@ class ToolBatch:
         arguments = tool.parse(function.arguments)
         is_gated = await self._pass_approval(call_id, Invocation(tool, arguments, turn), progress)
         await turn.run.commit_call(call_id, approved=is_gated)
+        if self._starting:
+            async with self._starting:
+                await trio.lowlevel.checkpoint()
         # A late result would pass none of the layers that may be there to keep it from someone.
         is_screened = bool(turn.tool_middleware or self._recorder.handlers)
         on_late = partial(self._report_late, call_id, tool.name, is_screened, turn.log)

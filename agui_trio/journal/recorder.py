@@ -142,7 +142,7 @@ class Recorder:
         self._take(*_checked_output(event))
 
     def emit_own(self, event: Event) -> None:
-        """`emit`, for an event of ids and plain text that the runtime has just built."""
+        """`emit`, for an event that the runtime has just built from text and checked JSON."""
         if self._takes_output():
             self._take(encode_own(event), event)
 

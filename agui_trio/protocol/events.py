@@ -53,16 +53,20 @@ def encode_own(event: Event) -> bytes:
 
 def json_fields(model: BaseModel) -> dict[str, Any]:
     """As orjson's `default`, this encodes a parsed message at a fraction of `encode`'s cost."""
-    fields, aliases = {}, _aliases(type(model))
+    fields: dict[str, Any] = {}
+    aliases, nullable = _spelling(type(model))
     for name, value in model.__dict__.items():
-        if value is not None:
+        if value is not None or (nullable and name in nullable):
             fields[aliases[name]] = value
     return fields | extra if (extra := model.__pydantic_extra__) else fields
 
 
 @cache
-def _aliases(kind: type[BaseModel]) -> dict[str, str]:
-    return {name: field.alias or name for name, field in kind.model_fields.items()}
+def _spelling(kind: type[BaseModel]) -> tuple[dict[str, str], set[str]]:
+    """Each field's name in JSON, and the fields that are written even when they are null."""
+    fields = kind.model_fields.items()
+    nullable = {name for name, field in fields if field.is_required() and field.annotation is Any}
+    return {name: field.alias or name for name, field in fields}, nullable
 
 
 def encode_checked(event: Event) -> tuple[bytes, Event]:

@@ -24,7 +24,7 @@ from ag_ui.core import (
 from ag_ui.core import EventType as T
 from pydantic import BaseModel
 
-from .events import MESSAGE, delta_target
+from .events import MESSAGE, delta_target, json_fields
 from .patch import PatchError, apply_patch
 from .snapshots import after_snapshot
 from .snapshots import calls_of as calls_of
@@ -365,4 +365,4 @@ def shared_start(
 
 
 def _patched(document: Any, operations: Iterable[BaseModel]) -> Any:
-    return apply_patch(document, (operation.model_dump(by_alias=True) for operation in operations))
+    return apply_patch(document, map(json_fields, operations))

@@ -152,7 +152,7 @@ class TurnVoice(TurnView):
     def _write_state(self, state: Any) -> None:
         old = self._recorder.branch.history.state
         if event := change_of_state(old, state, self.subagent_run_id):
-            self._recorder.emit(event)
+            self._recorder.emit_own(event)
 
 
 class CallWriter:
