@@ -15,13 +15,16 @@ import uvloop
 from rich.console import Console
 from rich.markdown import Markdown
 
-from . import database, own_rows, peer_rows, report, stalls
+from . import database, own_rows, peer_rows, report, speedups, stalls
 from .bench import Bench, Row
 from .load import BenchmarkError
 from .model import open_model
 from .servers import COMMANDS, CORES, NODE, ROOT, install_node_peers, prepare_process
 
-GROUPS = {"peers": peer_rows.ROWS, "own": [*own_rows.ROWS, *stalls.ROWS, *database.ROWS]}
+GROUPS = {
+    "peers": peer_rows.ROWS,
+    "own": [*own_rows.ROWS, *stalls.ROWS, *database.ROWS, *speedups.ROWS],
+}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 CHART = "benchmarks.png"
 SAMPLE_TIME_LIMIT = 300
@@ -90,7 +93,7 @@ def write_report(results: dict, options: argparse.Namespace) -> None:
     markdown = "\n".join(filter(None, parts))
     (options.out / "results.md").write_text(markdown)
     if options.publish:
-        report.publish(markdown, ROOT / "docs" / "benchmarks.md")
+        report.publish(report.without_targets(markdown), ROOT / "docs" / "benchmarks.md")
         if peers:
             shutil.copy(options.out / CHART, ROOT / "docs")
     print(f"Results are in {options.out}")

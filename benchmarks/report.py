@@ -108,6 +108,11 @@ def draw(rows: Sequence[Row], results: dict[str, Samples], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def without_targets(markdown: str) -> str:
+    """The tables without their last two columns."""
+    return re.sub(r"(?m)(?<=\|)(?:[^|\n]*\|){2}$", "", markdown)
+
+
 def publish(markdown: str, page: Path) -> None:
     """Replace what stands between the page's result markers."""
     page.write_text(_PUBLISHED.sub(lambda _: markdown, page.read_text()))

@@ -90,6 +90,14 @@ def test_publishing_replaces_only_the_results(tmp_path):
     assert before.startswith("# Benchmarks") and "## Method" in after
 
 
+def test_the_published_tables_have_results_and_no_targets():
+    samples = {name: [2 if name == "agui-trio" else 1] for name in peer_rows.ALL}
+    head, _, first, *_ = report.without_targets(
+        report.peer_table([ROWS["short"]], {"short": samples})
+    ).splitlines()
+    assert head.endswith("| Result |") and first.endswith("| 2x vs copilotkit |")
+
+
 def test_the_command_measures_and_reports(tmp_path):
     rows = ["short", "embedded", "--servers", "agui-trio", "fastapi", "--repeats", "1"]
     command = [sys.executable, "-m", "benchmarks", *rows, "--out", str(tmp_path)]

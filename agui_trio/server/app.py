@@ -27,7 +27,7 @@ from .bridge import Bridge, pass_lifespan
 from .configured import announced, identify_from, summary, transcriber_from
 from .gate import Gate, GatedRequest
 from .http import answer, error_response, json_response
-from .hypercorn import Connection, guard_connections, watch_for_worker_stop
+from .hypercorn_cures import Connection, guard_connections, watch_for_worker_stop
 from .jobs import Hook, Job, halves_on_host, on_host, with_jobs
 from .markdown import markdown_operation
 from .metrics import Metrics

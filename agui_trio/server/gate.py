@@ -11,7 +11,7 @@ from quart_trio.wrappers.request import TrioBody, TrioRequest
 
 from ..limits import Limits
 from ..loops import on_trio
-from .hypercorn import Connection
+from .hypercorn_cures import Connection
 
 Scope = dict[str, Any]
 Message = dict[str, Any]
@@ -22,7 +22,6 @@ BODY_TOO_LARGE = "agui_trio.body_too_large"
 """Set in the scope of a request whose body was cut off at the limit."""
 
 _WRITE_BYTES = 256 * 1024  # a reader that takes this much within the stall time is only slow
-_DIRECT_WRITE_BYTES = 16 * 1024
 _READ_AHEAD_BYTES = 64 * 1024
 _LINGER_SECONDS = 5
 _UNMOUNTED = "/-"  # matches no route
@@ -173,10 +172,9 @@ class _Exchange:
         self._sending[self] = trio.current_time()
         connection = self.connection
         try:
-            # A direct write never yields, so a long backlog takes the usual way.
-            is_small = message.get("more_body") and len(message["body"]) < _DIRECT_WRITE_BYTES
-            if connection and is_small and connection.takes_direct_writes:
-                return await connection.write(message["body"])
+            direct = connection.direct if connection and message.get("more_body") else None
+            if direct and direct.takes(message["body"]):
+                return await direct.write(message["body"])
             await self._send(message)
             return await connection.drain() if connection else None
         finally:

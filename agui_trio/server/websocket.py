@@ -12,7 +12,7 @@ from ..actors.feed import Burst
 from ..errors import RequestError, unwrapped
 from ..protocol.json import parse_request, to_json, validated
 from .attachments import Links
-from .hypercorn import Connection
+from .hypercorn_cures import Connection
 from .operation import Inquiry, Service, Streamed, as_refusal, encoded, refusal_body
 from .routes import open_envelope
 

@@ -1,4 +1,4 @@
-"""Hypercorn's traps. These fail if the internals that `server/hypercorn.py` uses have moved."""
+"""Hypercorn's traps. These fail if the internals that `server/hypercorn_*.py` use have moved."""
 
 import socket
 import tracemalloc

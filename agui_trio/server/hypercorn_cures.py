@@ -1,11 +1,9 @@
-"""All that reaches into hypercorn's internals, to cure faults that its public API leaves open.
+"""What reaches into hypercorn's internals, to cure faults that its public API leaves open.
 
 - An exception on one connection, which any HTTP/2 client can cause, stops the whole server.
 - On HTTP/2, data for a request that has been answered raises such an exception.
 - On HTTP/2, a send never waits for the reader, so a stalled one fills memory.
 - On HTTP/1.1, a send to a stalled reader cannot be cancelled.
-- Each send takes two rounds of the scheduler, a third of what a streamed token costs.
-- One connection is accepted per round of the scheduler, so a busy server leaves the rest waiting.
 - An app hears of shutdown only after its responses have been cancelled.
 - A worker dies at once on SIGTERM, which the main process sends as soon as any other has exited.
 - A worker on asyncio gets no signal, and from Python 3.12 on waits for its streams without limit.
@@ -15,9 +13,7 @@ Under another ASGI server none of this applies, and `Connection.current` is `Non
 
 import logging
 import multiprocessing
-import os
 import signal
-import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -25,12 +21,11 @@ from functools import cache, wraps
 from threading import current_thread, main_thread
 from typing import Any, Self
 
-import h11
-import hypercorn.trio.run
 import trio
-from hypercorn.events import RawData
 from hypercorn.protocol.h2 import H2Protocol
 from hypercorn.trio.tcp_server import TCPServer
+
+from .hypercorn_speedups import DirectWriter, accept_eagerly
 
 _POLL_SECONDS = 0.1  # as hypercorn looks itself
 
@@ -53,7 +48,7 @@ def guard_connections() -> None:
             logger.exception("A connection failed")
 
     TCPServer.run = guarded_run  # type: ignore[method-assign]
-    hypercorn.trio.run.trio = _TrioForHypercorn()  # type: ignore[attr-defined,assignment]
+    accept_eagerly()
 
 
 async def watch_for_worker_stop(told: trio.Event) -> None:
@@ -63,33 +58,6 @@ async def watch_for_worker_stop(told: trio.Event) -> None:
         await trio.sleep(_POLL_SECONDS)
         if cue.is_set():
             told.set()
-
-
-class _EagerListener(trio.abc.Listener[trio.SocketStream]):
-    """Takes the connections that are already waiting without yielding between them."""
-
-    def __init__(self, listening: trio.socket.SocketType) -> None:
-        self._listener = trio.SocketListener(listening)
-        self._socket = socket.socket(fileno=socket.dup(listening.fileno()))
-        self._socket.setblocking(False)
-        self._socket.listen(socket.SOMAXCONN)  # past hypercorn's 100, a client retries for seconds
-
-    async def accept(self) -> trio.SocketStream:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        with suppress(OSError):  # none waits, or a failure that trio's listener deals with
-            return trio.SocketStream(trio.socket.from_stdlib_socket(self._socket.accept()[0]))
-        return await self._listener.accept()
-
-    async def aclose(self) -> None:
-        self._socket.close()
-        await self._listener.aclose()
-
-
-class _TrioForHypercorn:
-    SocketListener = _EagerListener
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(trio, name)
 
 
 class _AnsweredStream:
@@ -109,12 +77,8 @@ class Connection:
         self._server = server
         self._buffer = None
         protocol = server.protocol.protocol
-        self._writer: Any = None
-        if not isinstance(protocol, H2Protocol):
-            is_plain = isinstance(server.stream, trio.SocketStream)
-            if is_plain and scope.get("method") == "POST" and os.name == "posix":
-                self._writer = protocol.connection
-        else:
+        self.direct = DirectWriter.of(server, scope)
+        if isinstance(protocol, H2Protocol):
             if not isinstance(protocol.streams, _Streams):
                 protocol.streams = _Streams(protocol.streams)
             for stream_id, stream in protocol.streams.items():
@@ -141,19 +105,6 @@ class Connection:
         if is_worker and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, shut_down)
         await context.terminated.wait()
-
-    @property
-    def takes_direct_writes(self) -> bool:
-        return self._writer is not None and self._writer.our_state is h11.SEND_BODY
-
-    async def write(self, body: bytes) -> None:
-        """Send part of a plain HTTP/1.1 body, at once if the socket has room."""
-        stream: Any = self._server.stream
-        data, sent = self._writer.send(h11.Data(data=body)), 0
-        with suppress(OSError):  # full or broken: hypercorn deals with both
-            sent = os.write(stream.socket.fileno(), data)
-        if sent < len(data):
-            await self._server.protocol_send(RawData(data=data[sent:]))
 
     async def drain(self) -> None:
         """After a send: wait until an HTTP/2 reader has room for it."""
