@@ -2,13 +2,6 @@
 
 import sys
 
-# httpx loads its own command line whenever rich is installed: 0.1 s and 6 MB that no server uses.
-if "httpx" not in sys.modules:
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
-    import httpx  # noqa: F401
-
-    del sys.modules["httpx._main"]
-
 from .errors import ConfigurationError
 from .process import log_to_stderr, tune_for_serving
 from .settings import Settings

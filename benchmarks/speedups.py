@@ -39,10 +39,6 @@ async def crowd_wait(bench: Bench, server: Server) -> float:
     return 1000 * statistics.median(waits)
 
 
-async def memory(bench: Bench, server: Server) -> float:
-    return max(process.memory_info().rss for process in server.tree()) / 1e6
-
-
 def _row(
     name: str, title: str, unit: str, measure: Callable[[Bench, Server], Awaitable[float]], *parts
 ) -> Row:
@@ -58,5 +54,4 @@ def _row(
 ROWS = [
     _row("gain-streams", "A live reply", "CPU ms", paced_cpu, "direct writes", "own transport"),
     _row("gain-accept", "A new connection's run under load", "ms", crowd_wait, "eager accepting"),
-    _row("gain-import", "The worker's memory", "MB", memory, "skipped import"),
 ]

@@ -1,6 +1,5 @@
 """An agent for the stock app whose import takes out the one speed-up that `WITHOUT` names."""
 
-import importlib
 import os
 
 import httpx
@@ -27,7 +26,5 @@ match os.environ["WITHOUT"]:
         hypercorn_speedups._TrioForHypercorn.SocketListener = trio.SocketListener
     case "own transport":
         sender.StreamingTransport = StockTransport
-    case "skipped import":
-        importlib.import_module("httpx._main")
 
 AGENT = Agent(OpenAIChat("mock"))

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from ag_ui.core import AudioPart, DocumentPart, ImagePart, VideoPart
-from charset_normalizer import from_bytes
 
 Attachment = ImagePart | AudioPart | VideoPart | DocumentPart
 Source = Literal["data", "url", "file"]
@@ -136,6 +135,8 @@ def _locate(address: str) -> tuple[Source, str]:
 
 
 def _text(media: Media) -> str | None:
+    from charset_normalizer import from_bytes  # 3 MB that few servers need
+
     try:
         data = base64.b64decode(media.value)
     except ValueError:
