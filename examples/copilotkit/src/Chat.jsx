@@ -1,18 +1,16 @@
-import {
-  CopilotChat,
-  useAgent,
-  useConfigureSuggestions,
-  useDefaultRenderTool,
-  useFrontendTool,
-  useHumanInTheLoop,
-  useInterrupt,
-} from "@copilotkit/react-core/v2";
-import { useState } from "react";
-import { z } from "zod";
-import { Confirmation, Interrupt } from "./Questions.jsx";
+import { CopilotChat, CopilotChatMessageView, CopilotChatView, useAgent, useConfigureSuggestions } from "@copilotkit/react-core/v2";
+import { useFailures } from "./failures.js";
+import { Interrupts } from "./Interrupts.jsx";
+import { Notice } from "./Notice.jsx";
+import { outage, problem } from "./notices.js";
+import { usePageTools } from "./PageTools.jsx";
+import { Send, useSending } from "./sending.js";
+import { leaveStream } from "./server.js";
+import { useToolCallRows } from "./ToolCall.jsx";
 
 const STARTERS = [
   "Show hotels",
+  "Split the bill",
   "Weather in Lisbon",
   "Color teal",
   "Todo: buy milk",
@@ -20,37 +18,12 @@ const STARTERS = [
   "Refund my order",
   "Tell a story",
 ];
+const ATTACHMENTS = { enabled: true, onUploadFailed: ({ message }) => problem.set(message) };
 
 export function Chat({ threadId }) {
-  const { agent } = useAgent();
-  const [problem, setProblem] = useState(null);
-
-  useFrontendTool({
-    name: "set_color",
-    description: "Set the page's accent color to a CSS color.",
-    parameters: z.object({ color: z.string() }),
-    handler: async ({ color }) => {
-      if (!CSS.supports("color", color)) return `${color} is not a CSS color.`;
-      document.documentElement.style.setProperty("--brand", color);
-      return `The accent color is now ${color}.`;
-    },
-  });
-  useHumanInTheLoop({
-    name: "confirm",
-    description: "Ask the user a yes-or-no question, and wait for the answer.",
-    parameters: z.object({ question: z.string() }),
-    render: Confirmation,
-  });
-  useInterrupt({
-    render: ({ interrupts, resolve, cancel }) => (
-      <>
-        {interrupts.map((interrupt) => (
-          <Interrupt key={interrupt.id} {...{ interrupt, resolve, cancel }} />
-        ))}
-      </>
-    ),
-  });
-  useDefaultRenderTool();
+  useFailures();
+  usePageTools();
+  useToolCallRows();
   useConfigureSuggestions({
     available: "before-first-message",
     suggestions: STARTERS.map((message) => ({ title: message, message })),
@@ -60,25 +33,54 @@ export function Chat({ threadId }) {
     instructions: "Suggest what the user might ask next.",
     maxSuggestions: 3,
   });
+  return <CopilotChat threadId={threadId} attachments={ATTACHMENTS} chatView={View} />;
+}
+
+// CopilotKit's own view, with our way of sending.
+function View(props) {
+  const { messages, attachments, isRunning, isConnecting, onInputChange, onRemoveAttachment } = props;
+  const { agent, isReady } = useAgent({ updates: [] });
+  const isOut = outage.use();
+  const send = useSending({
+    onSent: (draft) => draft.attachments.forEach(({ id }) => onRemoveAttachment(id)),
+    onUnsent: (drafts) => onInputChange((typed) => [...drafts.map(({ text }) => text), typed].join("\n").trim()),
+  });
+  const isEmpty = messages.length === 0;
+  const canSend = isReady && !(isConnecting && isEmpty) && attachments.every(({ status }) => status === "ready");
+
+  async function giveUp() {
+    await leaveStream(agent);
+    problem.set("The server did not answer. Whatever it had already taken may still go on. Reload to see.");
+  }
 
   return (
-    <main aria-busy={agent.isRunning}>
-      {agent.messages.length === 0 && (
+    <main aria-busy={isRunning || isConnecting}>
+      <Notice isReady={isReady} isRunning={isRunning} onGiveUp={giveUp} />
+      {isEmpty && isReady && !isConnecting && (
         <header className="welcome">
           <h2>What shall we try?</h2>
           <p>A stock CopilotKit app on a Python server. Reload whenever you like.</p>
         </header>
       )}
-      {problem && (
-        <p className="problem" role="alert">
-          {problem} <button onClick={() => setProblem(null)}>Dismiss</button>
-        </p>
-      )}
-      <CopilotChat
-        threadId={threadId}
-        attachments={{ enabled: true }}
-        onError={({ error }) => setProblem(error?.message)}
-      />
+      <Send value={send}>
+        <CopilotChatView
+          {...props}
+          messageView={Messages}
+          suggestions={agent.pendingInterrupts.length ? [] : props.suggestions}
+          onSubmitMessage={canSend ? (text) => send(text, attachments) : undefined}
+          onSelectSuggestion={({ message }) => send(message)}
+          onStop={isOut && isRunning ? giveUp : props.onStop}
+        />
+      </Send>
     </main>
+  );
+}
+
+function Messages(props) {
+  return (
+    <>
+      <CopilotChatMessageView {...props} />
+      <Interrupts />
+    </>
   );
 }

@@ -1,35 +1,41 @@
 import { basicCatalog } from "@copilotkit/a2ui-renderer";
 import { CopilotKitProvider } from "@copilotkit/react-core/v2";
 import "@copilotkit/react-core/v2/styles.css";
-import { useState } from "react";
 import { createRoot } from "react-dom/client";
+// In your own app, save a copy from the server's /rejoin.js.
 import { rejoiningFetch } from "../../../agui_trio/server/static/rejoin.js";
+import { useThreadInAddress } from "./address.js";
 import { Chat } from "./Chat.jsx";
+import { cutShortNote } from "./CutShort.jsx";
+import { outage } from "./notices.js";
 import { Threads } from "./Threads.jsx";
 import { Todos } from "./Todos.jsx";
+import { widgetRenderer } from "./Widget.jsx";
 import "./style.css";
 
 const connection = JSON.parse(document.getElementById("connection").textContent);
-const a2ui = { catalog: basicCatalog }; // announcing a catalog is what turns A2UI on
+const options = {
+  a2ui: { catalog: basicCatalog }, // announcing a catalog is what turns A2UI on
+  properties: { importHistory: false }, // or an open tab would bring a deleted thread back
+  renderActivityMessages: [widgetRenderer],
+  renderCustomMessages: [cutShortNote],
+  enableInspector: false,
+};
 
 // CopilotKit calls the global fetch, and never reconnects by itself.
-globalThis.fetch = rejoiningFetch(connection.runtimeUrl);
-
-// The thread's id lives in the address, so a reload comes back to the same conversation.
-function remembered(threadId = crypto.randomUUID()) {
-  history.replaceState(null, "", `?${new URLSearchParams({ thread: threadId })}`);
-  return threadId;
-}
+globalThis.fetch = rejoiningFetch(connection.runtimeUrl, { onOutage: outage.set });
 
 function App() {
-  const [threadId, setThreadId] = useState(() =>
-    remembered(new URLSearchParams(location.search).get("thread") || undefined),
-  );
+  const [threadId, openThread] = useThreadInAddress();
   return (
-    <CopilotKitProvider {...connection} a2ui={a2ui} enableInspector={false}>
-      <Threads current={threadId} onOpen={(id) => setThreadId(remembered(id))} />
+    <CopilotKitProvider {...connection} {...options}>
+      <header className="phone-bar">
+        <button popoverTarget="threads">Threads</button>
+        <button popoverTarget="todos">To-dos</button>
+      </header>
+      <Threads current={threadId} onOpen={openThread} />
       <Chat key={threadId} threadId={threadId} />
-      <Todos />
+      <Todos key={`todos of ${threadId}`} threadId={threadId} />
     </CopilotKitProvider>
   );
 }
