@@ -73,12 +73,19 @@ class Dispatcher:
             elif claim:
                 try:
                     beginning = await self._supervisor.join(claim, request, digest)
+                    if name and claim.journal.tree.nodes and not claim.journal.tree.runs:
+                        await self._name_if_unnamed(key, name)
                     launched = await self._supervisor.launch(claim, request, beginning)
                 except BaseException:
                     await claim.release()
                     raise
                 handle = ActorHandle(request, launched, self._readers, self._stopper(request))
         return handle
+
+    async def _name_if_unnamed(self, key: ThreadKey, name: str) -> None:
+        """For a thread that began with a state edit or a post, before its first question."""
+        if (thread := await self._store.info(key)) and thread.name is None:
+            await self._store.update(key, name=name)
 
     async def _run_later(self, request: RunRequest) -> RunHandle | None:
         """`None` if the thread turns out not to be busy after all."""

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import orjson
 from ag_ui.core import DeveloperMessage, Interrupt, Message, RunAgentInput
 
-from ..protocol import Transcript, make_patch
+from ..protocol import Transcript, make_patch, text_of
 from ..protocol.json import copy_json
 from ..protocol.patch import same_json
-from .branch import Branch, is_resent, splice_to
+from .branch import CUT_SHORT, Branch, is_resent, splice_to
 from .exact import as_listed
 from .journal import Journal
 from .merge import merged, nearest
@@ -282,7 +282,15 @@ class Joining:
         if is_behind or is_shuffled or self._queued:
             return Splice(reorder=True)
         holds_more = not self._is_listed and not shown.ids.issuperset(found.known)
-        return Splice() if holds_more or found.discarded else None
+        return Splice() if holds_more or found.discarded or self._lost_an_ending(shown) else None
+
+    def _lost_an_ending(self, shown: Transcript) -> bool:
+        """Whether its stream broke in its last reply, which has since gone on or been cut short."""
+        copy = next((m for m in reversed(self._sent.messages) if m.role == "assistant"), None)
+        if copy is None or (reply := shown.message(copy.id)) is None:
+            return False
+        is_shorter = len(text_of(copy).strip()) < len(text_of(reply).strip())
+        return is_shorter or _is_cut_short(reply) > _is_cut_short(copy)
 
     def _is_unaware(self) -> bool:
         """Whether the sender cannot have seen the open interrupts, and so must be shown them."""
@@ -337,6 +345,10 @@ def still_waiting(journal: Journal, branch: Branch) -> Sequence[Interrupt]:
     """A branch's open interrupts, unless they have been answered on another."""
     waiting = branch.history.interrupts
     return () if any(journal.tree.answers.get(interrupt.id) for interrupt in waiting) else waiting
+
+
+def _is_cut_short(message: Message) -> bool:
+    return CUT_SHORT.items() <= (message.metadata or {}).items()
 
 
 def _loses_a_call(history: Transcript, waiting: Sequence[Interrupt], drops: set[str]) -> bool:

@@ -52,6 +52,29 @@ async def test_any_way_of_sending_history_gives_one_conversation(request_from, e
         assert as_json(replayed.messages) == await stored(runtime)
 
 
+@pytest.mark.parametrize(("copy", "corrections"), [("re", 1), ("re a", 0), ("re a\n", 0)])
+async def test_a_client_whose_stream_broke_gets_the_rest_of_that_reply(copy, corrections):
+    async with open_runtime(numbering) as runtime:
+        await send(runtime, "a")
+        question, answer = await stored(runtime)
+        held = [question, answer | {"content": copy}, user("b")]
+        events = await send(runtime, *held)
+        assert types(events).count("MESSAGES_SNAPSHOT") == corrections
+        assert reduced(events, held).messages[1].content.strip() == "re a"
+
+
+@pytest.mark.parametrize(("renamed", "name"), [(None, "Hello"), ("Mine", "Mine")])
+async def test_a_thread_that_began_with_a_state_edit_keeps_it_and_gets_a_name(renamed, name):
+    async with open_runtime(numbering) as runtime:
+        threads = runtime.threads()
+        await threads.edit_state("t1", [{"op": "add", "path": "/items", "value": ["a"]}])
+        await threads.update("t1", name=renamed)
+        from_another_tab = RunAgentInput.model_validate(body("Hello", state={"items": ["b"]}))
+        await (await runtime.start(from_another_tab)).wait()
+        assert await threads.state("t1") == {"items": ["a", "b"]}
+        assert (await threads.info("t1")).name == name
+
+
 async def test_superseded_messages_stay_in_the_log_and_can_come_back():
     async with open_runtime(numbering) as runtime:
         await send(runtime, "a")
