@@ -308,6 +308,16 @@ def test_a_message_sent_during_a_reply_is_shown_and_outlives_a_reload(chat, tmp_
     expect(chat.prompts).to_have_count(3)
 
 
+def test_stop_ends_a_queued_message_too_and_keeps_it(chat, tmp_path):
+    chat.send(f"pause {tmp_path / 'cue'}")
+    expect(chat.replies).to_have_text("Before.")
+    with chat.page.expect_response("**/run"):
+        type_and_send(chat, "weather")
+    chat.page.get_by_test_id("copilot-send-button").click()
+    chat.wait_until_idle()
+    expect(chat.messages).to_have_text(re.compile("Before.This reply was cut short.weather$"))
+
+
 def test_a_message_sent_while_a_question_is_open_is_shown_and_outlives_a_reload(chat):
     chat.send("confirm")
     expect(chat.button("Yes")).to_be_visible()
@@ -369,17 +379,18 @@ def test_a_page_whose_server_stays_dead_says_so_and_keeps_the_next_message(
 ):
     chat.send(f"pause {tmp_path / 'cue'}")
     expect(chat.replies).to_have_text("Before.")
+    while len(stored_messages(chat)) < 2:
+        time.sleep(0.05)
     with backend.killed():
         run_out_of_patience(chat)
         chat.send("weather in Cork")
         chat.button("Stop trying").click()
         expect(box(chat)).to_have_value("weather in Cork")
         expect(chat.prompts).to_have_count(1)
-        (tmp_path / "cue").touch()
 
     box(chat).press("Enter")
     chat.wait_for("sunny in Cork")
-    expect(chat.replies.first).to_have_text("Before. After.")
+    expect(chat.messages).to_have_text(re.compile("Before.This reply was cut short.weather"))
     expect(chat.prompts).to_have_count(2)
     expect_logged(console, "did not come back", "502")
 

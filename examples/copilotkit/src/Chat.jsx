@@ -4,6 +4,7 @@ import { Interrupts } from "./Interrupts.jsx";
 import { Notice } from "./Notice.jsx";
 import { outage, problem } from "./notices.js";
 import { usePageTools } from "./PageTools.jsx";
+import { RunProvider } from "./run.jsx";
 import { Send, useSending } from "./sending.js";
 import { leaveStream } from "./server.js";
 import { useToolCallRows } from "./ToolCall.jsx";
@@ -63,14 +64,16 @@ function View(props) {
         </header>
       )}
       <Send value={send}>
-        <CopilotChatView
-          {...props}
-          messageView={Messages}
-          suggestions={agent.pendingInterrupts.length ? [] : props.suggestions}
-          onSubmitMessage={canSend ? (text) => send(text, attachments) : undefined}
-          onSelectSuggestion={({ message }) => send(message)}
-          onStop={isOut && isRunning ? giveUp : props.onStop}
-        />
+        <RunProvider agent={agent}>
+          <CopilotChatView
+            {...props}
+            messageView={Messages}
+            suggestions={agent.pendingInterrupts.length ? [] : props.suggestions}
+            onSubmitMessage={canSend ? (text) => send(text, attachments) : undefined}
+            onSelectSuggestion={({ message }) => send(message)}
+            onStop={isOut && isRunning ? giveUp : props.onStop}
+          />
+        </RunProvider>
       </Send>
     </main>
   );

@@ -39,11 +39,13 @@ export function Interrupts() {
 
 function Approval({ message, toolCallId, messages, onAnswer }) {
   const call = messages.flatMap(({ toolCalls }) => toolCalls ?? []).find(({ id }) => id === toolCallId);
+  // The second click of a double click could land on the next approval.
+  const decide = (approved) => (click) => click.detail < 2 && onAnswer(resolved({ approved }));
   return (
     <>
       <p>{message} <code>{call?.function.arguments}</code></p>
-      <button className="primary" onClick={() => onAnswer(resolved({ approved: true }))}>Approve</button>
-      <button onClick={() => onAnswer(resolved({ approved: false }))}>Decline</button>
+      <button className="primary" onClick={decide(true)}>Approve</button>
+      <button onClick={decide(false)}>Decline</button>
     </>
   );
 }

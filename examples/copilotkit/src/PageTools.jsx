@@ -1,6 +1,7 @@
 // Tools that run in the page.
-import { useAgent, useFrontendTool, useHumanInTheLoop } from "@copilotkit/react-core/v2";
+import { useFrontendTool, useHumanInTheLoop } from "@copilotkit/react-core/v2";
 import { z } from "zod";
+import { useRunningAgent } from "./run.jsx";
 import { isPassedOver } from "./ToolCall.jsx";
 
 export function usePageTools() {
@@ -25,8 +26,8 @@ export function usePageTools() {
 }
 
 function Confirmation({ toolCallId, args, result, respond }) {
-  const { agent } = useAgent();
-  const isOpen = respond && !isPassedOver(agent.messages, toolCallId);
+  const { messages } = useRunningAgent();
+  const isOpen = respond && !isPassedOver(messages, toolCallId);
   return (
     <div className="question">
       <p>{args.question}</p>

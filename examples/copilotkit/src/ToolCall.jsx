@@ -1,5 +1,6 @@
 // CopilotKit's own row says "Done" for any call with a result, and "Stopped" for one that waits.
-import { UseAgentUpdate, useAgent, useDefaultRenderTool } from "@copilotkit/react-core/v2";
+import { useDefaultRenderTool } from "@copilotkit/react-core/v2";
+import { useRunningAgent } from "./run.jsx";
 
 // By the code that the server puts in a failed result's metadata.
 const OUTCOMES = { DECLINED: "Declined", CANCELLED: "Cancelled", EXPIRED: "Expired", NO_RESULT: "No result" };
@@ -14,20 +15,19 @@ export function isPassedOver(messages, callId) {
   return last?.role === "user";
 }
 
-function statusOf(agent, callId, isInPage) {
-  const result = agent.messages.find(({ role, toolCallId }) => role === "tool" && toolCallId === callId);
+function statusOf(callId, { messages, isRunning, pendingInterrupts }, isInPage) {
+  const result = messages.find(({ role, toolCallId }) => role === "tool" && toolCallId === callId);
   if (result) {
     const code = result.metadata?.error ?? result.error;
     return code ? (OUTCOMES[code] ?? "Failed") : "Done";
   }
-  if (agent.pendingInterrupts.some(({ toolCallId }) => toolCallId === callId)) return "Waiting for you";
-  if (agent.pendingInterrupts.length) return "Waiting";
-  return agent.isRunning || isInPage ? "Running" : "No result";
+  if (pendingInterrupts.some(({ toolCallId }) => toolCallId === callId)) return "Waiting for you";
+  if (pendingInterrupts.length) return "Waiting";
+  return isInPage || (isRunning && !isPassedOver(messages, callId)) ? "Running" : "No result";
 }
 
 function ToolCall({ name, toolCallId, parameters, status, result }) {
-  const { agent } = useAgent({ updates: [UseAgentUpdate.OnRunStatusChanged] });
-  const shown = statusOf(agent, toolCallId, status === "executing");
+  const shown = statusOf(toolCallId, useRunningAgent(), status === "executing");
   return (
     <details className="call" data-status={shown}>
       <summary><code>{name}</code> <span>{shown}</span></summary>
