@@ -12,13 +12,15 @@ function wordsFor(error) {
 }
 
 export function useFailures() {
-  const { agent } = useAgent({ updates: [] });
+  const { agent, isReady } = useAgent({ updates: [] });
   const { copilotkit } = useCopilotKit();
 
   useEffect(() => {
     let isBehind = false;
     const errors = copilotkit.subscribe({
-      onError({ error }) {
+      onError({ error, code }) {
+        // CopilotKit's check of the server, after a request that tells of its own failure.
+        if (isReady && code === "runtime_info_fetch_failed") return;
         problem.set(wordsFor(error));
         isBehind = BEHIND.includes(error.code);
       },
@@ -37,5 +39,5 @@ export function useFailures() {
       },
     });
     return () => [errors, runs].forEach((subscription) => subscription.unsubscribe());
-  }, [agent, copilotkit]);
+  }, [agent, isReady, copilotkit]);
 }
