@@ -28,7 +28,7 @@ class WidgetTool(Tool, ABC):
 
 def request_of(turn: Turn) -> WidgetRequest | None:
     """What a widget asks, if that is what this turn is."""
-    return widget_request(turn.forwarded_props) if turn.ephemeral else None
+    return widget_request(turn.input.forwarded_props) if turn.ephemeral else None
 
 
 def is_suggestion(turn: Turn) -> bool:
