@@ -15,7 +15,7 @@ import uvloop
 from rich.console import Console
 from rich.markdown import Markdown
 
-from . import database, own_rows, peer_rows, report, speedups, stalls
+from . import database, operations, own_rows, peer_rows, report, speedups, stalls
 from .bench import Bench, Row
 from .load import BenchmarkError
 from .model import open_model
@@ -23,7 +23,7 @@ from .servers import COMMANDS, CORES, NODE, ROOT, install_node_peers, prepare_pr
 
 GROUPS = {
     "peers": peer_rows.ROWS,
-    "own": [*own_rows.ROWS, *stalls.ROWS, *database.ROWS, *speedups.ROWS],
+    "own": [*own_rows.ROWS, *operations.ROWS, *stalls.ROWS, *database.ROWS, *speedups.ROWS],
 }
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 CHART = "benchmarks.png"
