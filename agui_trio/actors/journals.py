@@ -9,10 +9,12 @@ import trio
 from cachetools import LRUCache
 
 from ..errors import shutting_down
+from ..journal.branch import is_resent
 from ..journal.checkpoint import checkpoint_of, journal_from
 from ..journal.joining import Past
 from ..journal.journal import Journal
 from ..limits import MIB
+from ..protocol import calls_of, text_of
 from ..stores import START, Cursor, Log, Store, ThreadKey
 
 _CACHE_BYTES = 8 * MIB
@@ -27,29 +29,53 @@ class Loaded:
     journal: Journal = field(default_factory=Journal)
     end: Cursor = START
     checkpoint_size: int = 0
-    checkpoint_branch: int = 1
+    checkpoint_text: int = 0
+    """The size of its branch's messages."""
     grown: int = 0
     """The bytes of the entries after the checkpoint."""
     outages: int = 0
     """The store's, when this was read."""
+    before_question: "Loaded | None" = None
+    """The thread before its last user message, where a regenerate or an edit mostly goes."""
 
     @property
     def size(self) -> int:
         return self.checkpoint_size + self.grown
 
     def copy(self) -> "Loaded":
-        return replace(self, journal=self.journal.copy()) if self.size else Loaded()
+        if not self.size:
+            return Loaded()
+        return replace(self, journal=self.journal.copy(), before_question=None)
 
     def next_checkpoint(self) -> bytes | None:
         """One is due when the log has outgrown the last, or the thread has left a large branch."""
         tree = self.journal.tree
-        has_moved = tree.branch != self.checkpoint_branch and self.size > CHECKPOINT_BYTES
-        has_grown = self.grown > max(CHECKPOINT_BYTES, self.checkpoint_size)
-        if not (has_moved or has_grown) or len(tree.nodes) < 2 or self.journal.unfinished:
+        if self.size <= CHECKPOINT_BYTES or len(tree.nodes) < 2 or self.journal.unfinished:
+            return None
+        has_moved = tree.branch != tree.nodes[-2].branch
+        has_shrunk = has_moved and _text_size(self.journal) < self.checkpoint_text / 2
+        if not has_shrunk and self.grown <= max(CHECKPOINT_BYTES, self.checkpoint_size):
             return None
         checkpoint = checkpoint_of(self.journal)
-        self.checkpoint_size, self.checkpoint_branch, self.grown = len(checkpoint), tree.branch, 0
+        self.checkpoint_size, self.checkpoint_text = len(checkpoint), _text_size(self.journal)
+        self.grown = 0
         return checkpoint
+
+    def follow(self, earlier: "Loaded") -> None:
+        """Keep that version of the thread, or the one that it kept, if it is early enough."""
+        latest = reversed(self.journal.branch.history.messages)
+        question = next((m.id for m in latest if m.role == "user" and is_resent(m)), "")
+        asked_at = self.journal.tree.origins.get(question, 0)
+        for version in filter(None, (earlier, earlier.before_question)):
+            if version.journal.tree.length < asked_at:
+                self.before_question = replace(version, before_question=None)
+                return
+
+
+def _text_size(journal: Journal) -> int:
+    messages = journal.branch.history.messages
+    calls = (call.function.arguments for message in messages for call in calls_of(message))
+    return sum(map(len, map(text_of, messages))) + sum(map(len, calls))
 
 
 class Journals:
@@ -69,6 +95,8 @@ class Journals:
 
     def keep(self, key: ThreadKey, loaded: Loaded) -> None:
         if loaded.size in _WORTH_CACHING_BYTES:
+            if earlier := self._cache.get(key):
+                loaded.follow(earlier)
             self._cache[key] = loaded
         else:
             self.forget(key)
@@ -114,7 +142,12 @@ class Journals:
     async def from_start(
         self, key: ThreadKey, is_early_enough: Callable[[Journal], bool]
     ) -> tuple[Journal, Log]:
-        """A journal of one's own, which is the checkpoint's if that will do, and the next piece."""
+        """A journal of one's own, from as late in the log as will do, and the next piece."""
+        recent = self.cached(key).before_question
+        if recent and is_early_enough(recent.journal) and not self._is_doubtful(recent):
+            log = await self.store.read(key, recent.end, skip=False)
+            if (log.end.epoch, log.start) == recent.end:
+                return recent.journal.copy(), log
         loaded, log = await self._begin(key, await self.store.read(key), is_early_enough)
         return loaded.journal, log
 
@@ -126,7 +159,7 @@ class Journals:
         journal = journal_from(log.checkpoint)
         if journal is None or not is_early_enough(journal):
             return Loaded(), await self.store.read(key, skip=False)
-        return Loaded(journal, START, len(log.checkpoint), journal.tree.branch), log
+        return Loaded(journal, START, len(log.checkpoint), _text_size(journal)), log
 
     async def slices(self, key: ThreadKey, log: Log) -> AsyncGenerator[Log, None]:
         """`log` and the rest, a little at a time. It ends early if the thread is deleted."""

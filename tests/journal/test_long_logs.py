@@ -7,7 +7,7 @@ from ag_ui.core import RunAgentInput
 from agui_trio import Agent, Client, open_runtime
 from agui_trio.stores import MemoryStore
 from tests.support.serving import serving
-from tests.support.streams import body, collect, reduced, text, user
+from tests.support.streams import as_json, body, collect, reduced, text, user
 
 
 class Metered(MemoryStore):
@@ -45,6 +45,20 @@ async def test_a_cold_connect_and_a_new_run_read_the_current_branch_and_not_the_
         assert [message.content for message in held] == ["brief", "short", "again", "short"]
         assert len(await runtime.threads().branches("t1")) == 21
         assert len((await runtime.threads().messages("t1", branch="1"))[1].content) == 200_000
+
+
+async def test_regenerating_the_last_answer_reads_only_the_last_turn():
+    store = Metered()
+    async with open_runtime(Agent(wordy), store=store) as runtime:
+        for prompt in [*["long"] * 5, "brief"]:
+            await (await runtime.start(prompt, thread_id="t1")).wait()
+        messages = as_json(await runtime.threads().messages("t1"))
+        store.bytes_read = 0
+        for _ in range(3):
+            await (await runtime.start(RunAgentInput.model_validate(body(*messages[:-1])))).wait()
+        assert 0 < store.bytes_read < 50_000  # of 1 MB
+        assert len(await runtime.threads().branches("t1")) == 4
+        assert as_json(await runtime.threads().messages("t1"))[:-1] == messages[:-1]
 
 
 async def test_a_checkpoint_that_cannot_be_read_costs_only_time():
