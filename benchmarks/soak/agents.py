@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+import anyio
 import trio
 
 from agui_trio import Agent, Turn
@@ -30,7 +31,7 @@ def crash_in_thread(task: str) -> str:
 
 async def hang(task: str) -> None:
     """Wait to be stopped."""
-    await trio.sleep_forever()
+    await anyio.sleep_forever()
 
 
 def _task_names(task: trio.lowlevel.Task) -> Iterator[str]:

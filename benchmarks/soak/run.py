@@ -19,10 +19,11 @@ from ..bench import Bench
 from ..load import BenchmarkError, Load, message
 from ..model import Model, open_model
 from ..script import Script
-from ..servers import Server
+from ..servers import MOUNTED, OURS, Server
 from .visits import HUGE_THREAD, STALL_SECONDS, WEIGHTS, RefusedError, Visit
 
 AGENTS = "benchmarks.soak.agents:AGENTS"
+HOSTS = (OURS, MOUNTED)
 VISIT_SECONDS = 60
 KILL_SECONDS = 15
 QUIET_SECONDS = 15
@@ -93,7 +94,8 @@ async def kills(model: Model, server: Server, seconds: float, seed: int, found: 
 
     async def survive_a_kill(visitor: Visit) -> None:
         settings = {"AGUI_AGENT": AGENTS, "AGUI_STORE": f"sqlite:{store_of(server)}"}
-        async with Bench(model, AsyncExitStack()).fresh(**settings) as neighbour:
+        host = dice.choice(HOSTS)
+        async with Bench(model, AsyncExitStack()).fresh(host, **settings) as neighbour:
             await visitor.survive_a_kill(neighbour)
 
     dice, deadline = random.Random(seed), time.monotonic() + seconds
@@ -142,14 +144,17 @@ def unplanned_errors(log: str) -> set[str]:
     return {name for name in raised if not name.endswith(PROVOKED)}
 
 
-async def soak(seconds: float, runs: int, seed: int = 0) -> Findings:
+async def soak(seconds: float, runs: int, seed: int = 0, host: str = OURS) -> Findings:
     found = Findings()
     settings = {
         "AGUI_AGENT": AGENTS,
         "AGUI_LIMITS__RUNS": str(runs),
         "AGUI_LIMITS__STALL_SECONDS": str(STALL_SECONDS),
     }
-    async with open_model() as model, Bench(model, AsyncExitStack()).fresh(**settings) as server:
+    async with (
+        open_model() as model,
+        Bench(model, AsyncExitStack()).fresh(host, **settings) as server,
+    ):
         await server.load.run(Script(1), thread=HUGE_THREAD, earlier=[message("user", "x" * 2**22)])
         before = await tasks(server)
         await asyncio.gather(
