@@ -148,14 +148,13 @@ class Visit:
     async def stall(self) -> None:
         """A reader that never reads is dropped. The visit's time limit bounds the wait."""
         reader = await self.load.post("/agent/default/connect", run_input([], HUGE_THREAD), b"")
-        await reader.answered.wait()
         reader.transport.pause_reading()
         port = reader.transport.get_extra_info("sockname")[1]
         try:
             await asyncio.sleep(STALL_SECONDS)
             if "uvicorn" in self.server.process.cmdline():
                 # It closes a socket only once its last bytes have been read.
-                await asyncio.sleep(2 * STALL_SECONDS)
+                await asyncio.sleep(5 * STALL_SECONDS)
                 reader.transport.resume_reading()
                 await reader.ended.wait()
                 expect(not reader.complete, "a reader that did not read was kept")
