@@ -101,6 +101,12 @@ class ConfigurationError(AguiError):
     code = "MISCONFIGURED"
 
 
+def missing_extra(feature: str, extra: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{feature} needs the extra `{extra}`. In a clone of agui_trio: pip install '.[{extra}]'"
+    )
+
+
 def sole_exception(error: BaseException) -> BaseException:
     """The exception inside groups that hold only that one, as nurseries raise them."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:

@@ -31,6 +31,7 @@ from .supervisor import Supervisor
 logger = logging.getLogger("agui_trio")
 
 WhenBusy = Literal["queue", "steer", "refuse"]
+"""What becomes of a message that is sent during a run."""
 
 _AMENDMENTS = 1000  # that may wait in one thread's inbox. A stop always finds room
 

@@ -35,7 +35,9 @@ from .supervisor import Supervisor
 from .user_threads import UserThreads
 
 Agents = Pipeline | Mapping[str, Pipeline]
+"""One agent, or a mapping of id to agent."""
 Prompt = str | Sequence[ContentPart] | RunAgentInput | None
+"""A user message, a whole request, or nothing for a run that only resumes."""
 User = Identity | str | None
 
 logger = logging.getLogger("agui_trio")
@@ -87,6 +89,7 @@ class Runtime(Homed):
         return self._supervisor.accepting
 
     def statistics(self) -> Statistics:
+        """How many runs and readers this process has now."""
         waiting = len(self._readers.attendant.waiting)
         return Statistics(len(self._supervisor.actors), self._readers.count, waiting)
 
@@ -169,6 +172,7 @@ class Runtime(Homed):
         return await self._dispatcher.stop(key, run_id)
 
     def threads(self, user: User = None) -> UserThreads:
+        """That user's threads, to read and change."""
         return UserThreads(self._dispatcher, self._readers, _owner(user))
 
     async def keep_readers_alive(self) -> None:

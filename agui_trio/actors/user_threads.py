@@ -70,6 +70,7 @@ class UserThreads(Homed):
         return messages if limit is None else messages[-_checked_limit(limit) :]
 
     async def state(self, thread_id: str, *, branch: str | None = None) -> Any:
+        """A copy of a branch's shared state, by default the current branch's."""
         return copy_json((await self._branch(thread_id, branch)).shown.state)
 
     async def branches(self, thread_id: str) -> builtins.list[BranchSummary]:

@@ -66,6 +66,7 @@ class Client:
 
     @property
     def threads(self) -> Threads:
+        """The threads that a runtime keeps for you."""
         make = partial(Threads, self._transport)
         return self._home.call(make)
 

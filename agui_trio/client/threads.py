@@ -29,6 +29,7 @@ Body = TypeVar("Body", bound=_Body)
 
 
 class ThreadSummary(_Body):
+    """What a runtime's list says of one thread."""
     id: str
     agent_id: str
     name: str | None = None
@@ -77,6 +78,7 @@ class _PostedMessage(_Body):
 
 
 class Threads(Homed):
+    """`client.threads`. Each call acts on the server's copy of a thread."""
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
@@ -127,13 +129,16 @@ class Threads(Homed):
         return (await self._get(_Messages, f"/{segment(thread_id)}/messages{query}")).messages
 
     async def state(self, thread_id: str, *, branch: str | None = None) -> Any:
+        """A branch's shared state, by default the current branch's."""
         path = f"/{segment(thread_id)}/state{_query(branch=branch)}"
         return (await self._get(_State, path)).state
 
     async def branches(self, thread_id: str) -> builtins.list[BranchSummary]:
+        """The thread's branches, oldest first."""
         return (await self._get(_Branches, f"/{segment(thread_id)}/branches")).branches
 
     async def runs(self, thread_id: str, *, skip: int = 0) -> builtins.list[RunSummary]:
+        """The runs of every branch, oldest first, without the first `skip`."""
         return (await self._get(_Runs, f"/{segment(thread_id)}/runs?skip={skip}")).runs
 
     async def switch(self, thread_id: str, branch: str) -> None:
@@ -174,6 +179,7 @@ class Threads(Homed):
         await self._fetch("POST", f"/{segment(thread_id)}/ratings", body)
 
     async def ratings(self, thread_id: str) -> builtins.list[Rating]:
+        """The rated messages of every branch."""
         return (await self._get(_Ratings, f"/{segment(thread_id)}/ratings")).ratings
 
     async def usage(
@@ -197,12 +203,15 @@ class Threads(Homed):
         return _read(ThreadSummary, await self._fetch("PATCH", f"/{segment(thread_id)}", changes))
 
     async def rename(self, thread_id: str, name: str) -> None:
+        """Give the thread another name."""
         await self._fetch("PATCH", f"/{segment(thread_id)}", {"name": name})
 
     async def archive(self, thread_id: str, archived: bool = True) -> None:
+        """Leave the thread out of the list, or with `archived=False` bring it back."""
         await self._fetch("PATCH", f"/{segment(thread_id)}", {"archived": archived})
 
     async def delete(self, thread_id: str) -> None:
+        """Stop the thread's live run and remove its data."""
         await self._fetch("DELETE", f"/{segment(thread_id)}")
 
     async def clear(self) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ag_ui.core import Message, TokenUsage
 
 from ..agent.subagent import SubAgent
-from ..errors import AguiError, ConfigurationError, sole_exception
+from ..errors import AguiError, ConfigurationError, sole_exception, missing_extra
 from ..protocol import calls_of, text_of
 from ..protocol.json import to_json
 from ..protocol.tokens import ESTIMATED
@@ -67,7 +67,7 @@ class Telemetry:
         try:
             from opentelemetry import metrics, trace
         except ImportError as error:
-            raise ConfigurationError("Telemetry needs: pip install 'agui-trio[otel]'") from error
+            raise missing_extra("Telemetry", "otel") from error
         self._capture_content = capture_content
         self._trace = trace
         self._tracer = trace.get_tracer("agui_trio", tracer_provider=tracer_provider)

@@ -29,13 +29,17 @@ def last_text(messages: Sequence[Message], role: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Reply(Generic[Output]):
+    """What a run came to, as `Agent.run`, a `RunHandle` and the client give it."""
     messages: Sequence[Message]
     """The messages that the run added."""
     state: Any = None
+    """The shared state at the run's end."""
     interrupts: Sequence[Interrupt] = ()
     """What must be answered before the thread goes on."""
     usage: Sequence[TokenUsage] = ()
+    """The tokens used, by provider and model."""
     stopped: bool = False
+    """Whether a stop ended the run."""
     result: Output | None = None
     """`RUN_FINISHED.result`. From `Agent.run` it has the type of the agent's `output`."""
 

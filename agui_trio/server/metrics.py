@@ -11,7 +11,7 @@ from quart import Response
 from quart_trio.wrappers import TrioResponse
 
 from ..actors import Runtime
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, missing_extra
 
 if TYPE_CHECKING:
     from .app import App
@@ -31,7 +31,7 @@ class Metrics:
         try:
             from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
         except ImportError as error:
-            raise ConfigurationError("Metrics need: pip install 'agui-trio[metrics]'") from error
+            raise missing_extra("GET /metrics", "metrics") from error
         self._registry = registry = CollectorRegistry()
         self._codes = {""}
         self._gauges = {

@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 from importlib.util import find_spec
 
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, missing_extra
 from .base import (
     LEASE_SECONDS,
     NO_EXTRAS,
@@ -79,4 +79,4 @@ def open_store(
 
 def _require(package: str, store: str, *, extra: str) -> None:
     if find_spec(package) is None:
-        raise ConfigurationError(f"The {store} store needs: pip install 'agui-trio[{extra}]'")
+        raise missing_extra(f"The {store} store", extra)

@@ -41,6 +41,7 @@ class Cursor(NamedTuple):
 
 
 START = Cursor("", 0)
+"""The cursor of a reader that has read nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,7 @@ class Extras:
 
 
 NO_EXTRAS = Extras()
+"""For an entry that is stored with nothing beside it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +115,7 @@ def _as_json(value: Any) -> bytes:
 
 @dataclass(frozen=True, slots=True)
 class ThreadPage:
+    """One page of a user's threads. `next_cursor` leads to the next, if there is one."""
     threads: Sequence[ThreadInfo]
     next_cursor: str | None
 

@@ -39,6 +39,7 @@ def anthropic_messages(
 
 
 def anthropic_tools(turn: Turn | ModelRequest) -> list[Json]:
+    """The turn's tools, as the Messages API takes them."""
     eager = {_EAGER: True} if turn.options.get(_EAGER, True) else {}
     return [tool | eager for tool in offered(turn, ANTHROPIC, "input_schema")]
 
@@ -108,6 +109,7 @@ def _result_block(entry: ResultEntry) -> Json:
 
 
 class Anthropic(HttpTerminal):
+    """Claude, through Anthropic's Messages API."""
     completion = AnthropicCompletion
     default_base_url = "https://api.anthropic.com"
     base_url_variable = "ANTHROPIC_BASE_URL"

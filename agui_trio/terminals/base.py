@@ -42,8 +42,9 @@ _joined = lru_cache(maxsize=_MOST_MODELS)(below)
 
 
 class HttpTerminal(ABC):
-    """`settings` have neutral names, and `options` are fields of the provider's request body.
+    """What all the model terminals share, their arguments included.
 
+    `settings` have neutral names, and `options` are fields of the provider's request body.
     `timeout` is the longest silence, in seconds.
     """
 

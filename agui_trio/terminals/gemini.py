@@ -52,6 +52,7 @@ def gemini_contents(
 
 
 def gemini_tools(turn: Turn | ModelRequest) -> list[Json]:
+    """The turn's tools, as Gemini takes them."""
     declarations = offered(turn, GEMINI, "parametersJsonSchema")
     return [{"functionDeclarations": declarations}] if declarations else []
 
@@ -90,6 +91,7 @@ def _result_part(entry: ResultEntry) -> Json:
 
 
 class Gemini(HttpTerminal):
+    """Gemini, through Google's own API."""
     completion = GeminiCompletion
     default_base_url = "https://generativelanguage.googleapis.com"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"

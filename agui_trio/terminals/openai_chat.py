@@ -33,6 +33,7 @@ def chat_messages(
 
 
 def chat_tools(turn: Turn | ModelRequest) -> list[Json]:
+    """The turn's tools, as Chat Completions takes them."""
     return [{"type": "function", "function": tool} for tool in offered(turn, CHAT, "parameters")]
 
 
@@ -97,6 +98,7 @@ class OpenAITerminal(HttpTerminal):
 
 
 class OpenAIChat(OpenAITerminal):
+    """Any server with the Chat Completions API: OpenAI, llama.cpp, vLLM, Ollama, a gateway."""
     completion = ChatCompletion
 
     @property

@@ -40,6 +40,7 @@ def responses_input(
 
 
 def responses_tools(turn: Turn | ModelRequest) -> list[Json]:
+    """The turn's tools, as the Responses API takes them."""
     # Strict mode would make every optional argument required.
     tools = offered(turn, RESPONSES, "parameters")
     return [{"type": "function", **tool, "strict": False} for tool in tools]
@@ -82,6 +83,7 @@ def _model_items(entry: ModelEntry) -> Iterator[Json]:
 
 
 class ResponsesCompletion(Completion):
+    """Reads a Responses API stream into a turn: `feed` it each event, then call `end`."""
     dialect = RESPONSES
     stops: ClassVar = {
         "completed": Finish.DONE,
@@ -191,6 +193,7 @@ class ResponsesCompletion(Completion):
 
 
 class OpenAI(OpenAITerminal):
+    """OpenAI's models, through the Responses API."""
     completion = ResponsesCompletion
 
     @property

@@ -18,6 +18,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Think:
+    """Reasoning in a script."""
     text: str
 
 

@@ -18,3 +18,4 @@ async def _ask(turn: Turn, question: str, choices: list[str] | None = None) -> A
 
 
 ask_user = Tool(_ask, name="ask_user", repeatable=True)
+"""A tool with which the model asks the user a question, and waits for the answer."""

@@ -156,4 +156,6 @@ class Invocation:
 
 
 ToolHandler = Callable[[Invocation], Awaitable[Any]]
+"""The `call_next` of tool middleware."""
 ToolMiddleware = Callable[[Invocation, ToolHandler], Awaitable[Any]]
+"""A layer around one call of a server tool. It returns the call's result."""

@@ -39,8 +39,11 @@ class ToolSpec:
 
 
 ToolChoice = Literal["auto", "none", "required"] | ToolSpec
+"""Whether the model must call a tool, or the one that it must call."""
 Pipeline = Callable[["Turn"], Awaitable[None]]
+"""An agent, a terminal or a layer's `call_next`: any async function of the turn."""
 Middleware = Callable[["Turn", Pipeline], Awaitable[None]]
+"""A layer: an async function of the turn and of what comes next."""
 
 
 class Turn(TurnVoice):
@@ -65,12 +68,16 @@ class Turn(TurnVoice):
         self.messages = self.history
         """What the model will see. Replace or reorder them, but leave each message as it is."""
         self.instructions: list[str] = []
+        """The parts of the system prompt."""
         self.context = list(request.context or ())
+        """What the page says about itself. The model gets it as data."""
         self.tools: dict[str, ToolSpec] = {
             tool.name: ToolSpec(tool.name, tool.description, tool.parameters)
             for tool in request.tools or ()
         }
+        """The tools that the model is offered, by name."""
         self.tool_middleware: list[Callable[..., Awaitable[Any]]] = []
+        """Layers around each call of a server tool. Outermost first."""
         self.model_middleware: list[Middleware] = []
         """Layers around each model call from here on, subagents' too. Outermost first."""
         self.terminal: Pipeline | None = None

@@ -36,9 +36,12 @@ class TurnView:
         self.thread_id = request.thread_id
         self.run_id = request.run_id
         self.identity = identity
+        """The caller, as the server established it, or `None` on a server that knows no users."""
         self.headers = headers
+        """The request's headers. They are empty in a run that goes on with nobody watching."""
         props = request.forwarded_props
         self.forwarded_props: Mapping[str, Any] = props if isinstance(props, dict) else {}
+        """The request's `forwardedProps`, which the client may fill with anything."""
         entry = run.recorder.journal.tree.runs[-1]
         self.agent_id = entry.start.agent
         self.attempt = entry.attempt
@@ -74,6 +77,7 @@ class TurnView:
 
     @at_home
     def tool_call(self, call_id: str) -> ToolCall | None:
+        """The call with that id in this thread, such as the one that a result answers."""
         return self._recorder.branch.history.call(call_id)
 
     @property

@@ -82,6 +82,7 @@ class TurnVoice(TurnView):
         await self._send(self._set_state, state)
 
     async def custom(self, name: str, value: Any = None) -> None:
+        """Send a `CUSTOM` event. A replay does not have it."""
         await self.emit(CustomEvent(name=name, value=value))
 
     async def activity(
@@ -169,6 +170,7 @@ class CallWriter:
         self._watcher = watcher
 
     async def write(self, fragment: str) -> None:
+        """Add to the call's arguments, which are JSON text."""
         if get_ident() != self._home.thread:
             if self._watcher is not None:
                 return await self._home.run(partial(self.write, fragment))

@@ -61,7 +61,7 @@ async def test_metrics_are_off_unless_asked_for_and_need_a_key(monkeypatch):
         assert (await http.get("/metrics")).status_code == 401
         assert (await http.get("/metrics", headers=ANN)).status_code == 200
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
-    with pytest.raises(ConfigurationError, match=r"agui-trio\[metrics\]"):
+    with pytest.raises(ConfigurationError, match=r"\.\[metrics\]"):
         create_app(model)
 
 

@@ -215,7 +215,7 @@ def test_nothing_of_opentelemetry_is_imported_until_it_is_turned_on():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "False\n"
-    assert "pip install 'agui-trio[otel]'" in done.stderr
+    assert "pip install '.[otel]'" in done.stderr
 
 
 async def test_log_records_carry_the_ids_and_an_id_cannot_forge_a_line(caplog):

@@ -256,4 +256,4 @@ async def test_a_password_is_never_shown(postgres, caplog):
 
 async def test_a_missing_extra_is_named(monkeypatch, address):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "agui-trio[postgres]" in await refusal(address)
+    assert "pip install '.[postgres]'" in await refusal(address)

@@ -155,4 +155,4 @@ async def test_a_password_works_and_is_never_shown(tmp_path, caplog):
 
 async def test_a_missing_extra_is_named(monkeypatch, redis):
     monkeypatch.setitem(sys.modules, "redis", None)
-    assert "agui-trio[redis]" in await refusal(redis.url)
+    assert "pip install '.[redis]'" in await refusal(redis.url)

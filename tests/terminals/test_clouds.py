@@ -301,5 +301,5 @@ def test_a_missing_setting_is_named_at_once(monkeypatch, name, variables, named)
 def test_a_missing_library_names_its_extra(monkeypatch, extra, module):
     set_variables(monkeypatch, AZURE_OPENAI_ENDPOINT="http://127.0.0.1:9")
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigurationError, match=rf"agui-trio\[{extra}\]"):
+    with pytest.raises(ConfigurationError, match=rf"\.\[{extra}\]"):
         terminal_for(f"{extra}:m")

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from ...errors import ConfigurationError
+from ...errors import ConfigurationError, missing_extra
 from ..failures import ModelError
 
 Found = TypeVar("Found")
@@ -31,9 +31,7 @@ def library(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ConfigurationError(
-            f"This model needs its cloud's library: pip install 'agui-trio[{extra}]'"
-        ) from error
+        raise missing_extra("This model", extra) from error
 
 
 async def from_library(cloud: str, get: Callable[[], Found]) -> Found:

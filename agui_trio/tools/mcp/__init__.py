@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from ...errors import ConfigurationError
+from ...errors import ConfigurationError, missing_extra
 
 if find_spec("mcp") is None:
-    raise ConfigurationError("MCP needs an extra: pip install 'agui-trio[mcp]'")
+    raise missing_extra("MCP", "mcp")
 
 from .servers import HttpServer, StdioServer
 from .toolset import MCP
