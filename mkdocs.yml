@@ -1,22 +1,27 @@
 site_name: agui_trio
 site_description: A Python runtime for AG-UI
-site_dir: build/site
 use_directory_urls: false
-hooks: [docs/site_layout.py]
-watch: [README.md, CHANGELOG.md, agui_trio]
+
+# The site is laid out as the repository is, so that the same links work in both.
+docs_dir: .
+site_dir: build/site
+exclude_docs: |
+  *
+  !*/
+  !/README.md
+  !/CHANGELOG.md
+  !/docs/**
+  !/examples/**/*.py
+  !/examples/*/README.md
+  node_modules/
+  .*
 
 theme:
-  name: material
   font: false # the site fetches nothing from other hosts
   features: [content.code.copy, navigation.footer, navigation.sections]
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
-
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 
 markdown_extensions:
   - pymdownx.highlight
@@ -39,8 +44,6 @@ plugins:
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
-
-not_in_nav: examples/
 
 nav:
   - README.md

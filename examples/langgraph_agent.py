@@ -1,6 +1,6 @@
 """A LangGraph agent with durable threads, reload and Stop: uvicorn examples.langgraph_agent:app
 
-It needs `pip install ag-ui-langgraph langchain-openai`. OPENAI_BASE_URL names any
+It needs `pip install . uvicorn ag-ui-langgraph langchain-openai`. OPENAI_BASE_URL names any
 OpenAI-compatible server, and MODEL one of its models.
 """
 

@@ -1,6 +1,6 @@
 """A Pydantic AI agent with durable threads, reload and Stop: uvicorn examples.pydantic_ai_agent:app
 
-It needs `pip install 'pydantic-ai-slim[ag-ui,openai]'`. OPENAI_BASE_URL names any
+It needs `pip install . uvicorn 'pydantic-ai-slim[ag-ui,openai]'`. OPENAI_BASE_URL names any
 OpenAI-compatible server, and MODEL one of its models.
 """
 

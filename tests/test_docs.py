@@ -1,6 +1,6 @@
 """The docs' Python samples run and call their tools, and the docs leave nothing out.
 
-`mkdocs build --strict` checks the links.
+`zensical build --strict` checks the links.
 """
 
 import re
@@ -16,7 +16,7 @@ from agui_trio.settings import Settings
 from tests.support.model import chat_call, chat_end, chat_text, fake_model
 from tests.support.needs import ROOT
 from tests.support.processes import clean_environment, hypercorn
-from tests.support.streams import reduced, results, run
+from tests.support.streams import results, run
 
 
 def samples_in(page):

@@ -19,6 +19,7 @@ StopRun = Callable[[], Awaitable[bool]]
 
 class RunHandle(Homed, ABC):
     """What `Runtime.start` returns. It has the run's `thread_id` and `run_id`."""
+
     def __init__(self, request: RunRequest, stop: StopRun) -> None:
         self.thread_id = request.input.thread_id
         self.run_id = request.input.run_id

@@ -37,6 +37,7 @@ InterruptHandler = Callable[[Interrupt], Any]
 
 class ArgumentsError(ToolError):
     """A call's arguments are not a JSON object. `tool_call_id` names the call."""
+
     code = "BAD_ARGUMENTS"
 
     def __init__(self, tool_call_id: str, problem: str) -> None:

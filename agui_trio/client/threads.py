@@ -30,6 +30,7 @@ Body = TypeVar("Body", bound=_Body)
 
 class ThreadSummary(_Body):
     """What a runtime's list says of one thread."""
+
     id: str
     agent_id: str
     name: str | None = None
@@ -79,6 +80,7 @@ class _PostedMessage(_Body):
 
 class Threads(Homed):
     """`client.threads`. Each call acts on the server's copy of a thread."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

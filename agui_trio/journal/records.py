@@ -1,4 +1,4 @@
-"""The records of a thread's log, and their JSON. `docs/journal.md` describes the format.
+"""The records of a thread's log, and their JSON. `docs/formats.md` describes the format.
 
 An entry of the log is a JSON array of records. A record is an AG-UI event as it was sent, or one
 of the classes below.

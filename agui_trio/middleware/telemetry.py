@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ag_ui.core import Message, TokenUsage
 
 from ..agent.subagent import SubAgent
-from ..errors import AguiError, ConfigurationError, sole_exception, missing_extra
+from ..errors import AguiError, missing_extra, sole_exception
 from ..protocol import calls_of, text_of
 from ..protocol.json import to_json
 from ..protocol.tokens import ESTIMATED

@@ -30,6 +30,7 @@ def last_text(messages: Sequence[Message], role: str) -> str:
 @dataclass(frozen=True, slots=True)
 class Reply(Generic[Output]):
     """What a run came to, as `Agent.run`, a `RunHandle` and the client give it."""
+
     messages: Sequence[Message]
     """The messages that the run added."""
     state: Any = None

@@ -11,7 +11,7 @@ from quart import Response
 from quart_trio.wrappers import TrioResponse
 
 from ..actors import Runtime
-from ..errors import ConfigurationError, missing_extra
+from ..errors import missing_extra
 
 if TYPE_CHECKING:
     from .app import App

@@ -116,6 +116,7 @@ def _as_json(value: Any) -> bytes:
 @dataclass(frozen=True, slots=True)
 class ThreadPage:
     """One page of a user's threads. `next_cursor` leads to the next, if there is one."""
+
     threads: Sequence[ThreadInfo]
     next_cursor: str | None
 

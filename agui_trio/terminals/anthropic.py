@@ -110,6 +110,7 @@ def _result_block(entry: ResultEntry) -> Json:
 
 class Anthropic(HttpTerminal):
     """Claude, through Anthropic's Messages API."""
+
     completion = AnthropicCompletion
     default_base_url = "https://api.anthropic.com"
     base_url_variable = "ANTHROPIC_BASE_URL"

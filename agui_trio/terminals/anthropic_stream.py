@@ -45,6 +45,7 @@ class _Block:
 
 class AnthropicCompletion(Completion):
     """Reads a Messages API stream into a turn: `feed` it each event, then call `end`."""
+
     dialect = ANTHROPIC
     stops: ClassVar = {
         "end_turn": Finish.DONE,

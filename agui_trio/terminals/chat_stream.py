@@ -41,6 +41,7 @@ class _OpenCall:
 
 class ChatCompletion(Completion):
     """Reads a Chat Completions stream into a turn: `feed` it each chunk, then call `end`."""
+
     dialect = CHAT
     stops: ClassVar = {
         **dict.fromkeys(

@@ -92,6 +92,7 @@ def _result_part(entry: ResultEntry) -> Json:
 
 class Gemini(HttpTerminal):
     """Gemini, through Google's own API."""
+
     completion = GeminiCompletion
     default_base_url = "https://generativelanguage.googleapis.com"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"

@@ -32,6 +32,7 @@ _TOOL_PARTS = frozenset(("executableCode", "codeExecutionResult", "toolCall", "t
 
 class GeminiCompletion(Completion):
     """Reads a Gemini stream into a turn: `feed` it each chunk, then call `end`."""
+
     dialect = GEMINI
     stops: ClassVar = {
         "STOP": Finish.DONE,

@@ -99,6 +99,7 @@ class OpenAITerminal(HttpTerminal):
 
 class OpenAIChat(OpenAITerminal):
     """Any server with the Chat Completions API: OpenAI, llama.cpp, vLLM, Ollama, a gateway."""
+
     completion = ChatCompletion
 
     @property

@@ -84,6 +84,7 @@ def _model_items(entry: ModelEntry) -> Iterator[Json]:
 
 class ResponsesCompletion(Completion):
     """Reads a Responses API stream into a turn: `feed` it each event, then call `end`."""
+
     dialect = RESPONSES
     stops: ClassVar = {
         "completed": Finish.DONE,
@@ -194,6 +195,7 @@ class ResponsesCompletion(Completion):
 
 class OpenAI(OpenAITerminal):
     """OpenAI's models, through the Responses API."""
+
     completion = ResponsesCompletion
 
     @property

@@ -19,6 +19,7 @@ class Call:
 @dataclass(frozen=True)
 class Think:
     """Reasoning in a script."""
+
     text: str
 
 

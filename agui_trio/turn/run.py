@@ -18,6 +18,7 @@ Value = TypeVar("Value")
 
 class Run(Protocol):
     """What the runtime's own layers need of the run behind a turn."""
+
     recorder: Recorder
     home: Home
     result: Any

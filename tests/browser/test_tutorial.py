@@ -61,7 +61,8 @@ class Tutorial:
         """The example's packages stand in for `npm install`, so they must be the same."""
         example, page = require_node_modules("examples/copilotkit"), self.folder / "page"
         ours, its = (json.loads((place / "package.json").read_text()) for place in (page, example))
-        assert ours["dependencies"].items() <= (its["dependencies"] | its["devDependencies"]).items()
+        installed = its["dependencies"] | its["devDependencies"]
+        assert ours["dependencies"].items() <= installed.items()
         assert ours["overrides"] == its["overrides"]
         (page / "node_modules").mkdir()
         for package in (example / "node_modules").iterdir():

@@ -77,6 +77,7 @@ class _OnAzure(HttpTerminal):
 
 class Azure(_OnAzure, OpenAI):
     """A deployment of Azure OpenAI, through the Responses API."""
+
     def path_and_body(self, request: ModelRequest) -> tuple[str, Json]:
         path, body = super().path_and_body(request)
         return self._located(path), body
@@ -84,6 +85,7 @@ class Azure(_OnAzure, OpenAI):
 
 class AzureChat(_OnAzure, OpenAIChat):
     """A deployment of Azure OpenAI, through Chat Completions."""
+
     def path_and_body(self, request: ModelRequest) -> tuple[str, Json]:
         path, body = super().path_and_body(request)
         return self._located(path, f"/deployments/{segment(request.model)}"), body

@@ -98,6 +98,7 @@ class _OnVertex(HttpTerminal):
 
 class VertexGemini(_OnVertex, Gemini):
     """Gemini on Google's Vertex AI."""
+
     base_url_variable = "GOOGLE_VERTEX_BASE_URL"
     version_path = "/v1beta1"
 
@@ -107,6 +108,7 @@ class VertexGemini(_OnVertex, Gemini):
 
 class VertexAnthropic(_OnVertex, CloudClaude):
     """Claude on Google's Vertex AI."""
+
     base_url_variable = "ANTHROPIC_VERTEX_BASE_URL"
     project_variables = ("ANTHROPIC_VERTEX_PROJECT_ID", *_OnVertex.project_variables)
     region_variables = ("CLOUD_ML_REGION", *_OnVertex.region_variables)

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from ...errors import ConfigurationError, missing_extra
+from ...errors import missing_extra
 
 if find_spec("mcp") is None:
     raise missing_extra("MCP", "mcp")
