@@ -6,15 +6,13 @@ use_directory_urls: false
 docs_dir: .
 site_dir: build/site
 exclude_docs: |
-  *
-  !*/
+  /*
   !/README.md
   !/CHANGELOG.md
-  !/docs/**
-  !/examples/**/*.py
-  !/examples/*/README.md
-  node_modules/
-  .*
+  !/docs/
+  !/examples/
+  /examples/copilotkit/
+  __pycache__/
 
 theme:
   font: false # the site fetches nothing from other hosts

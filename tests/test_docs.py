@@ -1,7 +1,4 @@
-"""The docs' Python samples run and call their tools, and the docs leave nothing out.
-
-`zensical build --strict` checks the links.
-"""
+"""The docs' Python samples run and call their tools, and the docs leave nothing out."""
 
 import re
 import subprocess
@@ -24,9 +21,10 @@ def samples_in(page):
 
 
 MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [*MANUAL, *ROOT.glob("examples/*/README.md")]
 SAMPLES = [
     pytest.param(sample, id=f"{page.relative_to(ROOT)}-{number}")
-    for page in [*MANUAL, *ROOT.glob("examples/*/README.md")]
+    for page in PAGES
     if page.name != "tutorial.md"  # tests/browser/test_tutorial.py follows it
     for number, sample in enumerate(samples_in(page), 1)
 ]
@@ -61,6 +59,17 @@ async def test_the_readmes_agent_calls_its_tools(tmp_path):
                 yes = {"interruptId": interrupt.id, "status": "resolved"}
                 resumed = await run(http, resume=[yes | {"payload": {"approved": True}}])
     assert (results(paused), results(resumed)) == (["sunny"], ["refunded"])
+
+
+def test_links_to_files_lead_somewhere():
+    """The site's build checks only links to pages and to their headings."""
+    broken = [
+        f"{page.name}: {target}"
+        for page in [ROOT / "README.md", *PAGES]
+        for target in re.findall(r"\]\((?!https?:|#)([\w./-]+)[)#]", page.read_text())
+        if not (page.parent / target).exists()
+    ]
+    assert broken == []
 
 
 def test_the_readme_lists_every_page():
