@@ -61,12 +61,16 @@ async def test_the_readmes_agent_calls_its_tools(tmp_path):
     assert (results(paused), results(resumed)) == (["sunny"], ["refunded"])
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
 def test_links_to_files_lead_somewhere():
     """The site's build checks only links to pages and to their headings."""
     broken = [
         f"{page.name}: {target}"
         for page in [ROOT / "README.md", *PAGES]
-        for target in re.findall(r"\]\((?!https?:|#)([\w./-]+)[)#]", page.read_text())
+        for target in re.findall(r"\]\((?!https?:|#)([\w./-]+)[)#]", prose(page))
         if not (page.parent / target).exists()
     ]
     assert broken == []
