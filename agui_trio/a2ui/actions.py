@@ -8,10 +8,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from ..errors import RunError
+from ..journal.joining import USER_ACTION
 from ..protocol import describe
 from ..turn import Turn
-
-_KEY = "a2uiAction"
 
 
 class Action(BaseModel):
@@ -28,7 +27,7 @@ class Action(BaseModel):
 
 def remember_action(turn: Turn) -> None:
     """Add the request's action to the model's history, as something that the user said."""
-    match turn.forwarded_props.get(_KEY):
+    match turn.forwarded_props.get(USER_ACTION):
         case {"userAction": sent}:
             try:
                 action = Action.model_validate(sent)
@@ -42,7 +41,7 @@ def remember_action(turn: Turn) -> None:
     message_id = f"a2ui-action-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     if all(message.id != message_id for message in turn.history):
         words = f"[Action on a surface] {action.model_dump_json(exclude={'timestamp'})}"
-        metadata = {_KEY: action.model_dump()}
+        metadata = {USER_ACTION: action.model_dump()}
         turn.remember(UserMessage(id=message_id, content=words, metadata=metadata))
 
 
@@ -50,6 +49,6 @@ def last_action(turn: Turn) -> Action | None:
     """The click that the agent is answering, or `None` if the user has written since."""
     last = next((m for m in reversed(turn.history) if m.role == "user"), None)
     try:
-        return Action.model_validate((last.metadata or {}).get(_KEY)) if last else None
+        return Action.model_validate((last.metadata or {}).get(USER_ACTION)) if last else None
     except ValidationError:
         return None

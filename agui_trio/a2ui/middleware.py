@@ -8,6 +8,7 @@ from typing import Any
 from ag_ui_a2ui_toolkit import A2UI_SCHEMA_CONTEXT_DESCRIPTION, DEFAULT_GENERATION_GUIDELINES
 
 from ..errors import ConfigurationError, RunError
+from ..journal.joining import USER_ACTION
 from ..turn import Pipeline, Profile, Turn
 from .actions import remember_action
 from .canvas import Canvas
@@ -74,6 +75,7 @@ class A2UI:
         """The same layer, for only the requests of a frontend that can draw."""
         announced = turn.depth == 0 and (
             turn.forwarded_props.get("a2uiCatalogAvailable")
+            or USER_ACTION in turn.forwarded_props
             or any(entry.description == A2UI_SCHEMA_CONTEXT_DESCRIPTION for entry in turn.context)
         )
         await (self(turn, call_next) if announced else call_next(turn))

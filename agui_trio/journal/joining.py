@@ -1,7 +1,7 @@
 """How a request joins a thread. Leaving a message out never removes it: going back takes a sign."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -145,14 +145,15 @@ class Joining:
             raise unanswered(base.paused_by, waiting, self._resume)
 
         state = self._merged_state(base, past)
-        changes.append(splice)
+        changes += [splice, *self._masking(splice)]
         if found.replaced:
             changes.append(Splice(drop=found.replaced))
-        changes += self._notices(base, found, drops)
+        changes += self._notices(base, found, drops, base.work.calls if waiting else ())
         if patch := make_patch(base.shown.state, state):
             changes.append(StatePatch(patch))
         parent, branch = self._place(drops)
-        start = replace(start, answers=answers) if answers else start
+        if answers or user_action(self._sent) is not None:
+            start = replace(start, answers=answers or (), action=user_action(self._sent))
         return Beginning(
             Opening(parent, branch, time, changes, start),
             self._correction(base, found, drops),
@@ -172,6 +173,8 @@ class Joining:
         if self.has_news or self._queued or last is None or last.role != "user":
             return None
         tree, shown = self._tree, self._journal.branch.shown
+        if last.id not in tree.origins:
+            return None  # a later message of the request took its id
         if any(tree.asked[entry.interrupt_id] < tree.origins[last.id] for entry in self._resume):
             return None  # it was typed while the question was open
         questions = {i.id for i in shown.interrupts if i.tool_call_id is None}
@@ -253,14 +256,28 @@ class Joining:
         listed = (new or held.get(key) or copies.get(key) for key, new in items.items())
         return as_listed(base, {m.id: m for m in listed if m}, self._tree.from_client)
 
-    def _notices(self, base: Branch, found: Recognised, drops: set[str]) -> list[Splice]:
+    def _masking(self, splice: Splice) -> list[Splice]:
+        """What a list brings along from the branch that it leaves is shown as it was there."""
+        history, shown = self._journal.branch.history, self._journal.branch.shown
+        if shown is history:
+            return []
+        brought = {
+            m.id for m in splice.add if not isinstance(m, str) and history.message(m.id) is m
+        }
+        ids = (m if isinstance(m, str) else m.id for m in splice.add)
+        masked = (shown.message(key) if key in brought else key for key in ids)
+        return [Splice(sorted(brought), list(filter(None, masked)), "client")] if brought else []
+
+    def _notices(
+        self, base: Branch, found: Recognised, drops: set[str], awaited: Container[str]
+    ) -> list[Splice]:
         """The model must not take a refund for undone because its branch was left."""
         history = base.history
         notices: list[Message | str] = [
             DeveloperMessage(id=f"elsewhere-{call_id}", content=_ELSEWHERE + _told(effect))
             for call_id, effect in self._tree.effects.items()
             if f"elsewhere-{call_id}" not in history
-            and call_id not in base.work.calls
+            and call_id not in awaited
             and ((result := history.result(call_id)) is None or result.id in drops)
         ]
         if not notices:

@@ -114,6 +114,8 @@ class RunStart:
     plain_caller: bool = False
     """The thread's owner is all that there was to know of the caller."""
     answers: Sequence[Answer] = ()
+    action: Any = None
+    """The click on a generated surface that it answers."""
 
 
 @dataclass(slots=True)

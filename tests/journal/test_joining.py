@@ -118,3 +118,10 @@ async def test_a_client_cannot_replace_the_result_of_a_server_tool():
         assert sorted(contents(as_json(reduced(events, sent).messages)), key=str) == sorted(
             contents(await stored(runtime)), key=str
         )
+
+
+async def test_one_id_in_two_roles_is_one_message():
+    async with open_runtime(numbering) as runtime:
+        await send(runtime, "a")
+        await send(runtime, user("b", "x"), {"id": "x", "role": "system", "content": "c"})
+        assert contents(await stored(runtime)) == ["a", "re a", "c", "re a"]

@@ -144,6 +144,13 @@ async def test_the_model_is_told_of_a_refund_on_a_branch_that_was_left(shop):
     assert said(await read(shop, "messages")) == ["refund"]
 
 
+async def test_the_model_is_told_of_a_refund_after_going_back_to_its_question(shop):
+    paused = (await shop.a.say("refund"))[0].run_id
+    await shop.a.answer(YES)
+    await shop.b.say("Well?", parentRunId=paused)
+    assert any("another branch" in seen and "refunded" in seen for seen in shop.seen)
+
+
 async def test_a_parent_run_id_goes_back_only_if_it_names_an_earlier_run(shop):
     first = (await shop.a.say("todo milk"))[0].run_id
     await shop.a.say("todo eggs", parentRunId=first)

@@ -227,3 +227,15 @@ async def test_a_question_is_worded_once_so_its_answer_holds_when_the_words_woul
         assert paused[-1].outcome.interrupts[0].message == "Pay 5?"
         assert results(await run(http, resume=answers(paused))) == ["[Hidden]"]
     assert list(prices) == [6]
+
+
+async def test_an_edit_that_keeps_the_later_messages_shows_nothing_hidden():
+    terminal = Scripted(LOOKUP, "Done.", "Again.")
+    async with serving(hiding(terminal)) as http:
+        await run(http, user("Go"))
+        question, *later = (await http.get("/threads/t1/messages")).json()["messages"]
+        await run(http, question | {"content": "Go on"}, *later)
+        shown = (await http.get("/threads/t1/messages")).json()["messages"]
+        assert shown[1:4] == later
+        assert "secret" not in await all_a_client_can_read(http)
+    assert "secret-value" in str(terminal.requests[-1].messages)
