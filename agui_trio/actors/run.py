@@ -263,6 +263,8 @@ class RunActor:
             if inbox.has_mail:
                 await self.claim.read_mail()
                 self._act_on_letters()
+            if error := self.recorder.overflow:  # each post or edit sends its readers a snapshot
+                self._interrupt(Ending(error=error))
             if self._alarm.is_time_to_give_up:
                 if not self._interrupt(Ending.timeout(self._around.limits)):
                     return

@@ -111,6 +111,13 @@ class Recorder:
         branch = self.branch
         return [c for c in branch.work.made if branch.shown.has_call(c) and branch.awaits_result(c)]
 
+    @property
+    def overflow(self) -> RunError | None:
+        if self.size <= self._max_bytes:
+            return None
+        message = f"The run's output passed the limit of {self._max_bytes} bytes."
+        return RunError(message, code="RUN_TOO_LARGE")
+
     def mute(self) -> None:
         """The run will go on elsewhere, so what its pipeline says as it unwinds is not so."""
         self.sealed = self._muted = True
@@ -338,9 +345,8 @@ class Recorder:
             return False
         if self.sealed:
             raise ProtocolError("The run has ended, so its turn can send nothing more.")
-        if self.size > self._max_bytes:
-            message = f"The run's output passed the limit of {self._max_bytes} bytes."
-            raise RunError(message, code="RUN_TOO_LARGE")
+        if error := self.overflow:
+            raise error
         return True
 
     def _log(self, record: bytes) -> None:

@@ -275,3 +275,24 @@ async def test_a_steering_message_is_answered_after_the_last_step_that_was_allow
         await trio.sleep(0.5)
         await (await runtime.start("left", thread_id="t")).wait()
         assert await said(runtime) == ["nap", "napped", "left", "re left."]
+
+
+async def test_a_click_outlives_the_process_that_took_it(autojump_clock):
+    async with machines(AGENT) as cluster:
+        here, there = await cluster.start(), await cluster.start()
+        await here.start(clicking())
+        await cluster.kill(here)
+        await trio.sleep(15)
+        assert ['"buy"' in text for text in await said(there)] == [True]
+
+
+async def test_edits_cannot_grow_a_waiting_run_past_its_limit(autojump_clock, pair):
+    async with machines(AGENT, limits=Limits(run_bytes=50_000)) as cluster:
+        here, there = await pair(cluster)
+        run = await here.start("nap", thread_id="t", state={"text": "x" * 10_000})
+        await trio.sleep(1)
+        for number in range(20):
+            await there.threads().edit_state("t", [{"op": "add", "path": "/n", "value": number}])
+        events = await collect(run.subscribe())
+        assert events[-1].code == "RUN_TOO_LARGE" and types(events).count("STATE_SNAPSHOT") < 8
+        assert (await here.threads().state("t"))["n"] == 19
