@@ -108,6 +108,7 @@ class Dispatcher:
     async def _enqueue(self, request: RunRequest, journal: Journal) -> bool:
         sent, limits = request.input, self._supervisor.limits
         joining = Joining(journal, sent, request.history, queued=True)
+        request.check_import(joining)
         if self._when_busy == "refuse" or not joining.has_news:
             raise ThreadBusyError
         limits.check_count("messages", journal.branch.history.count + len(joining.new_messages))

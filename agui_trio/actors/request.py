@@ -8,7 +8,8 @@ from typing import Any
 
 from ag_ui.core import Message, RunAgentInput
 
-from ..journal.joining import History, request_digest
+from ..errors import RunError
+from ..journal.joining import History, Joining, request_digest
 from ..protocol import text_of
 from ..stores import ThreadKey
 from ..turn import Identity
@@ -56,6 +57,10 @@ class RunRequest:
     @property
     def thread_name(self) -> str | None:
         return thread_name(self.input.messages)
+
+    def check_import(self, joining: Joining) -> None:
+        if joining.is_import and not (self.imports_history or self.ephemeral):
+            raise RunError("The thread was deleted.", code="THREAD_DELETED")
 
 
 def thread_name(messages: Iterable[Message]) -> str | None:

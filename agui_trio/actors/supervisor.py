@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from ..errors import RequestError, RunError, shutting_down
+from ..errors import RequestError, shutting_down
 from ..journal.joining import Beginning, Joining
 from ..journal.records import RunStart
 from ..limits import Limits
@@ -117,8 +117,8 @@ class Supervisor:
         """How the request joins the claimed thread. Raises `RunError` if it is refused."""
         sent, journal, began = request.input, claim.journal, time.perf_counter()
         joining = Joining(journal, sent, request.history, queued=queued)
-        if joining.is_import and not (request.imports_history or request.ephemeral):
-            raise RunError("The thread was deleted.", code="THREAD_DELETED")
+        if not queued:  # or else it was checked when it came
+            request.check_import(joining)
         past = await self.journals.past(claim.key, joining.fork, joining.sightings)
         if not queued:
             held = (past.branch or journal.branch).history.count
