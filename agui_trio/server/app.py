@@ -32,9 +32,10 @@ from .jobs import Hook, Job, halves_on_host, on_host, with_jobs
 from .markdown import markdown_operation
 from .metrics import Metrics
 from .operation import Operation, Service, Transcriber
+from .path_ids import CONVERTERS
 from .playground import add_playground
 from .rejoin import add_rejoin_script
-from .routes import CONVERTERS, ROUTES, at_root
+from .routes import ROUTES, at_root
 from .signals import listen_for_stop
 from .websocket import serve_websocket
 

@@ -12,6 +12,7 @@ from quart_trio.wrappers.request import TrioBody, TrioRequest
 from ..limits import Limits
 from ..loops import on_trio
 from .hypercorn_cures import Connection
+from .path_ids import with_id_whole
 
 Scope = dict[str, Any]
 Message = dict[str, Any]
@@ -102,8 +103,9 @@ class Gate:
         if not f"{path}/".startswith(f"{self._prefix}/"):
             return _UNMOUNTED
         path = path.removeprefix(self._prefix)
-        ends_an_id = (scope.get("raw_path") or b"").lower().endswith(b"%2f")
-        return (path if ends_an_id else path.removesuffix("/")) or "/"
+        undecoded = (scope.get("raw_path") or b"").decode("latin-1")
+        ends_an_id = undecoded.lower().endswith("%2f")
+        return with_id_whole(path if ends_an_id else path.removesuffix("/"), undecoded) or "/"
 
 
 class _Exchange:

@@ -75,8 +75,8 @@ async def error_response(error: Exception) -> Response:
     return response
 
 
-async def read_body(service: Service, request: Request, *, cache: bool = False) -> bytes:
-    data = await request.get_data(cache=cache, as_text=False, parse_form_data=False)
+async def _read_body(service: Service, request: Request) -> bytes:
+    data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
     if BODY_TOO_LARGE in request.scope:
         message = f"The body is over the limit of {service.runtime.limits.body_bytes} bytes."
         raise RequestError(message, status=413, code="TOO_LARGE")
@@ -85,7 +85,7 @@ async def read_body(service: Service, request: Request, *, cache: bool = False) 
 
 async def _uploads(service: Service, request: Request) -> dict[str, Upload]:
     """A form's files. One that is broken has none."""
-    data = await read_body(service, request)
+    data = await _read_body(service, request)
     parser = FormDataParser(lambda *_, **__: BytesIO(), max_form_parts=_MOST_FORM_PARTS)
     _, _, files = parser.parse(BytesIO(data), request.mimetype, len(data), request.mimetype_params)
     return {name: Upload(file.read(), file.mimetype) for name, file in files.items()}
@@ -94,7 +94,7 @@ async def _uploads(service: Service, request: Request) -> dict[str, Upload]:
 async def _json_body(service: Service, request: Request) -> Any:
     # Even an empty POST must say JSON: that is what makes a browser ask before crossing origins.
     declared = request.mimetype == "application/json"
-    data = await read_body(service, request) if declared or request.method != "POST" else None
+    data = await _read_body(service, request) if declared or request.method != "POST" else None
     if not declared and data != b"":
         message = "Content-Type must be application/json."
         raise RequestError(message, status=415, code="UNSUPPORTED_MEDIA_TYPE")

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from pydantic import BaseModel
-from werkzeug.routing import Map, PathConverter, Rule
+from werkzeug.routing import Map, Rule
 
 from ..errors import RequestError
 from ..protocol.json import check_width, validated
 from . import run_operations as runs
 from . import thread_operations as threads
 from .operation import Inquiry, Operation
+from .path_ids import CONVERTERS, with_id_whole
 from .transcribe import transcribe
 
 
@@ -21,15 +22,6 @@ class Route(NamedTuple):
     operation: Operation
     envelope_method: str | None = None
 
-
-class _AnyId(PathConverter):
-    """Like a path, but it may also start with a slash or hold a line break."""
-
-    regex = "(?s:.+?)"
-    part_isolating = False
-
-
-CONVERTERS = {"id": _AnyId}
 
 ROUTES = [
     Route("GET", "/info", runs.info, "info"),
@@ -83,7 +75,8 @@ def open_envelope(call: Inquiry) -> tuple[Operation, Inquiry]:
     call = replace(call, params={**call.params, **(envelope.params or {})}, body=envelope.body)
     if envelope.method == "resource/request":
         path, _, query = call.param("path").partition("?")
-        operation, in_path = _RESOURCES.match(unquote(path), call.param("httpMethod"))
+        path = with_id_whole(unquote(path), path)
+        operation, in_path = _RESOURCES.match(path, call.param("httpMethod"))
         return operation, replace(call, params={**dict(parse_qsl(query)), **in_path})
     if envelope.method not in _BY_ENVELOPE_METHOD:
         known = ", ".join([*_BY_ENVELOPE_METHOD, "resource/request"])

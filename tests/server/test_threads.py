@@ -9,7 +9,7 @@ from agui_trio import Agent, Identity
 from agui_trio.server import api_keys
 from agui_trio.testing import Scripted
 from tests.support.serving import serving
-from tests.support.streams import body, connect, live, reduced, run, text
+from tests.support.streams import body, connect, live, reduced, run, text, user
 
 pytestmark = pytest.mark.usefixtures("host")
 
@@ -145,13 +145,17 @@ async def test_an_agent_can_be_chosen_per_request():
 
 
 @pytest.mark.parametrize("transport", [rest, envelope])
-@pytest.mark.parametrize("thread", ["docs/", "/docs", "docs/messages", "docs%2F", "do\ncs"])
+@pytest.mark.parametrize(
+    "thread", ["docs/", "/docs", "docs/messages", "docs/state", "docs%2F", "do\ncs"]
+)
 async def test_an_id_in_a_path_names_that_thread_and_no_other(transport, thread):
     async with serving(echo, identify=KEYS) as http:
         await run(http, "Keep", thread="docs", headers=ANN)
         await run(http, "Drop", thread=thread, headers=ANN)
         call, path = transport(http, ANN), f"/threads/{quote(thread, safe='')}"
         assert (await call("GET", f"{path}/state")).json() == {"state": {"last": "Drop"}}
+        assert (await call("PATCH", path, {"name": "Renamed"})).json()["id"] == thread
+        assert (await call("GET", path)).json()["name"] == "Renamed"
         assert (await call("DELETE", path)).status_code == 204
         assert await names(call) == ["Keep"]
 
@@ -185,3 +189,14 @@ async def test_the_agent_that_a_new_thread_is_listed_under_has_a_bounded_id():
             await http.patch("/threads/t1/state", json={"delta": []} | agent),
         ]
         assert all(answer.json()["message"].startswith("agentId: ") for answer in answers)
+
+
+async def test_a_deleted_threads_history_is_refused_during_a_run_too():
+    history = user("Old"), {"id": "a", "role": "assistant", "content": "Deleted"}
+    async with serving(echo) as http, live(http, body("hang")) as stream:
+        await stream.until("RUN_STARTED")
+        props = {"importHistory": False}
+        request = body(*history, "And?", forwardedProps=props)
+        async with live(http, request) as refused:
+            assert (await refused.until("RUN_ERROR"))[0].code == "THREAD_DELETED"
+        await http.post("/agent/default/stop/t1", json={})
