@@ -148,7 +148,7 @@ class Joining:
         changes += [splice, *self._masking(splice)]
         if found.replaced:
             changes.append(Splice(drop=found.replaced))
-        changes += self._notices(base, found, drops, base.work.calls if waiting else ())
+        changes += self._notices(base, splice, drops, base.work.calls if waiting else ())
         if patch := make_patch(base.shown.state, state):
             changes.append(StatePatch(patch))
         parent, branch = self._place(drops)
@@ -269,7 +269,7 @@ class Joining:
         return [Splice(sorted(brought), list(filter(None, masked)), "client")] if brought else []
 
     def _notices(
-        self, base: Branch, found: Recognised, drops: set[str], awaited: Container[str]
+        self, base: Branch, splice: Splice, drops: set[str], awaited: Container[str]
     ) -> list[Splice]:
         """The model must not take a refund for undone because its branch was left."""
         history = base.history
@@ -282,7 +282,8 @@ class Joining:
         ]
         if not notices:
             return []
-        last = self._regenerated or next(reversed(found.new), None)
+        newest = (m for m in splice.add[-1:] if not isinstance(m, str))
+        last = self._regenerated or next(newest, None)
         question = [last.id] if last and last.role == "user" else []  # it stays the last word
         return [Splice(add=notices + question, only="model")]
 
