@@ -1,6 +1,7 @@
 """How a request joins a thread. Leaving a message out never removes it: going back takes a sign."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -236,13 +237,7 @@ class Joining:
         new = found.new
         if not any(m.role == "tool" and base.history.has_call(m.tool_call_id) for m in new):
             return Splice(add=new)
-        joined = base.history.copy()
-        for message in new:
-            if message.role == "tool":
-                joined.add_result(message)
-            else:
-                joined.splice((), [message])
-        return splice_to(base.history, joined.messages)
+        return splice_to(base.history, _with_results_in_place(base.history, new))
 
     def _listed(self, base: Branch, found: Recognised) -> list[Message]:
         """The conversation, if the request's list counts from where it goes back."""
@@ -367,6 +362,24 @@ def still_waiting(journal: Journal, branch: Branch) -> Sequence[Interrupt]:
 
 def _is_cut_short(message: Message) -> bool:
     return CUT_SHORT.items() <= (message.metadata or {}).items()
+
+
+def _with_results_in_place(history: Transcript, new: Sequence[Message]) -> list[Message]:
+    """A result follows its call and the results that are there. The rest come at the end."""
+    owed, rest = defaultdict[str, list[Message]](list), dict[str, Message]()
+    for message in new:
+        if message.role == "tool" and history.has_call(message.tool_call_id):
+            owed[history.caller_of(message.tool_call_id)].append(message)
+        else:
+            rest[message.id] = message
+    joined, due = list[Message](), list[Message]()
+    for message in history.messages:
+        if message.role not in ("tool", "activity"):
+            joined += due
+            due = owed[message.id]
+        if message.id not in rest:
+            joined.append(message)
+    return [*joined, *due, *rest.values()]
 
 
 def _loses_a_call(history: Transcript, waiting: Sequence[Interrupt], drops: set[str]) -> bool:

@@ -1,11 +1,15 @@
 """Tells what is new in a request from what its client is sending back, perhaps regrouped."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import itemgetter
 
 from ag_ui.core import Message, ToolMessage
 
-from ..protocol import text_of
+from ..protocol import Transcript, text_of
 from .attachments import is_large
 from .branch import Branch, is_resent
 from .replay import is_stand_in
@@ -44,6 +48,7 @@ def recognise(tree: Tree, branch: Branch, requested: Sequence[Message]) -> Recog
     found = Recognised()
     items, origins, held = found.items, tree.origins, branch.history.known
     standing: dict[tuple[str, object], Message] = {}
+    replies = _Replies(branch.shown)
     asked = ""  # the user message that the request has reached, if the thread knows it
     for message in requested:
         role, message_id = message.role, message.id
@@ -68,7 +73,7 @@ def recognise(tree: Tree, branch: Branch, requested: Sequence[Message]) -> Recog
                 continue
             elif calls:
                 items[message_id] = message
-            elif asked and (original := _repeated(branch, asked, message)):
+            elif asked and (original := replies.repeated_by(message, asked)):
                 items[original] = None
             elif message.content:
                 items[message_id] = message
@@ -98,13 +103,31 @@ def _is_edit(tree: Tree, branch: Branch, message: Message) -> bool:
     return bool(had) and wording(message) not in had
 
 
-def _repeated(branch: Branch, asked: str, message: Message) -> str | None:
-    """The reply to `asked` of which this message, under another id, has the text or its start."""
-    if not (text := text_of(message).strip()):
-        return None
-    replies = branch.shown.replies_to(asked)
-    same = (m.id for m in replies if m.role == "assistant" and text_of(m).strip().startswith(text))
-    return next(same, None)
+class _Replies:
+    """What the assistant said to each of the user's messages."""
+
+    def __init__(self, shown: Transcript) -> None:
+        self._shown = shown
+
+    def repeated_by(self, message: Message, asked: str) -> str | None:
+        """The reply of which this message, under another id, has the text or its start."""
+        if not (text := text_of(message).strip()):
+            return None
+        replies = self._by_question.get(asked, ())
+        place = bisect_left(replies, text, key=itemgetter(0))
+        is_found = place < len(replies) and replies[place][0].startswith(text)
+        return replies[place][1] if is_found else None
+
+    @cached_property
+    def _by_question(self) -> dict[str, list[tuple[str, str]]]:
+        """Texts and ids, sorted by text."""
+        replies, asked = defaultdict[str, list[tuple[str, str]]](list), ""
+        for message in self._shown.messages:
+            if message.role == "user":
+                asked = message.id
+            elif message.role == "assistant":
+                replies[asked].append((text_of(message).strip(), message.id))
+        return {asked: sorted(said, key=itemgetter(0)) for asked, said in replies.items()}
 
 
 def _recognise_result(tree: Tree, branch: Branch, sent: ToolMessage, found: Recognised) -> None:

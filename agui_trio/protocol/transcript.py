@@ -102,14 +102,6 @@ class Transcript:
     def has_call(self, call_id: str) -> bool:
         return self._callers.get(call_id) in self._current
 
-    def replies_to(self, message_id: str) -> list[Message]:
-        """What follows that message, up to the next of the user's."""
-        if message_id not in self:
-            return []
-        known, start = self.known, self._order.index(message_id) + 1
-        later = (known[self._order[place]] for place in range(start, len(self._order)))
-        return list(takewhile(lambda message: message.role != "user", later))
-
     def caller_of(self, call_id: str) -> str:
         return self._callers[call_id]
 
