@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from ..errors import RunError
 from ..journal.joining import USER_ACTION
+from ..journal.records import RunStart
 from ..protocol import describe
 from ..turn import Turn
 
@@ -25,19 +26,33 @@ class Action(BaseModel):
     timestamp: str | None = None
 
 
-def remember_action(turn: Turn) -> None:
-    """Add the request's action to the model's history, as something that the user said."""
-    match turn.forwarded_props.get(USER_ACTION):
-        case {"userAction": sent}:
-            try:
-                action = Action.model_validate(sent)
-            except ValidationError as error:
-                message = f"The A2UI action is malformed: {describe(error)}"
-                raise RunError(message, code="INVALID_REQUEST") from None
-        case _:
-            return
+def clicks_for(turn: Turn) -> list[RunStart]:
+    """The runs whose click may be this one's to answer: itself, and those that a pause held up."""
+    tree = turn.run.recorder.journal.tree
+    runs = [run := tree.runs[-1]]
+    while turn.answers and (earlier := tree.run_leading_to(tree.node(run.first_node).parent)):
+        if earlier.ending != "paused":
+            break
+        runs.append(run := earlier)
+    return [run.start for run in reversed(runs) if run.start.action is not None]
+
+
+def remember_actions(turn: Turn) -> None:
+    """Add each click to the model's history, once, as something that the user said."""
+    for start in clicks_for(turn):
+        match start.action:
+            case {"userAction": sent}:
+                try:
+                    _remember(turn, Action.model_validate(sent), start.id)
+                except ValidationError as error:
+                    if start.id == turn.run_id:
+                        message = f"The A2UI action is malformed: {describe(error)}"
+                        raise RunError(message, code="INVALID_REQUEST") from None
+
+
+def _remember(turn: Turn, action: Action, run_id: str) -> None:
     # The follow-up run of a frontend tool carries the same action, with the same timestamp.
-    identity = action.model_dump_json() if action.timestamp else turn.run_id
+    identity = action.model_dump_json() if action.timestamp else run_id
     message_id = f"a2ui-action-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     if all(message.id != message_id for message in turn.history):
         words = f"[Action on a surface] {action.model_dump_json(exclude={'timestamp'})}"

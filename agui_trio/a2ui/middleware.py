@@ -8,9 +8,8 @@ from typing import Any
 from ag_ui_a2ui_toolkit import A2UI_SCHEMA_CONTEXT_DESCRIPTION, DEFAULT_GENERATION_GUIDELINES
 
 from ..errors import ConfigurationError, RunError
-from ..journal.joining import USER_ACTION
 from ..turn import Pipeline, Profile, Turn
-from .actions import remember_action
+from .actions import clicks_for, remember_actions
 from .canvas import Canvas
 from .catalog import Catalog, announced_catalog, is_about_a2ui, read_catalog
 from .ready_made import draw_results
@@ -56,7 +55,7 @@ class A2UI:
             return await call_next(turn)
 
         if turn.depth == 0:
-            remember_action(turn)
+            remember_actions(turn)
         configured = self._catalog
         for opener in self.profile.resources:
             configured = await (await turn.resource(opener)).catalog()
@@ -75,7 +74,7 @@ class A2UI:
         """The same layer, for only the requests of a frontend that can draw."""
         announced = turn.depth == 0 and (
             turn.forwarded_props.get("a2uiCatalogAvailable")
-            or USER_ACTION in turn.forwarded_props
+            or clicks_for(turn)
             or any(entry.description == A2UI_SCHEMA_CONTEXT_DESCRIPTION for entry in turn.context)
         )
         await (self(turn, call_next) if announced else call_next(turn))

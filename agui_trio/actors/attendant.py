@@ -223,7 +223,6 @@ def between_runs(journal: Journal) -> Opening:
 
 def _request_again(claim: Claim, run: RunEntry, caller: Caller) -> RunRequest:
     offer = copy_json(claim.journal.offer)
-    click = {} if run.start.action is None else {USER_ACTION: copy_json(run.start.action)}
     sent = RunAgentInput(
         thread_id=claim.key.thread_id,
         run_id=run.start.id,
@@ -231,7 +230,7 @@ def _request_again(claim: Claim, run: RunEntry, caller: Caller) -> RunRequest:
         messages=[],
         tools=[Tool(name=n, description=d, parameters=p) for n, d, p in offer.get("tools", ())],
         context=[Context(description=d, value=v) for d, v in offer.get("context", ())],
-        forwarded_props=_props_of(caller) | click,
+        forwarded_props=_props_of(caller),
     )
     return RunRequest(sent, run.start.agent, caller.identity, caller.headers)
 

@@ -296,3 +296,17 @@ async def test_edits_cannot_grow_a_waiting_run_past_its_limit(autojump_clock, pa
         events = await collect(run.subscribe())
         assert events[-1].code == "RUN_TOO_LARGE" and types(events).count("STATE_SNAPSHOT") < 8
         assert (await here.threads().state("t"))["n"] == 19
+
+
+async def test_a_click_behind_a_pause_reaches_the_model_once_that_is_answered(autojump_clock):
+    async def late(turn, call_next):
+        await trio.sleep(1)
+        await call_next(turn)
+
+    agent = Agent(slowly, tools=[Tool(nap, name="pay", approval=True)], middleware=[late])
+    async with machines(agent) as cluster:
+        runtime, first = await cluster.start(), request("pay")
+        await runtime.start(first)
+        behind = await (await runtime.start(clicking(*first.messages))).wait()
+        reply = await (await runtime.start(thread_id="t", resume=answering(behind))).wait()
+        assert '"buy"' in reply.text
