@@ -227,10 +227,11 @@ class RunActor:
                 )
                 await run_pipeline(pipeline, turn)
                 await turn.end_message()
-        except (KeyboardInterrupt, trio.Cancelled):
-            self._end_pipeline(Ending.shutdown())
-            raise
         except BaseException as error:
+            # Out of a tool, these come in a group.
+            if BaseExceptionGroup("", [error]).subgroup((KeyboardInterrupt, trio.Cancelled)):
+                self._end_pipeline(Ending.shutdown())
+                raise
             self._end_pipeline(Ending.of(error, self.log))
         else:
             self._end_pipeline(Ending())

@@ -253,3 +253,12 @@ async def test_a_wrapper_can_hand_on_or_state_a_profile():
     async with serving({"wrapped": wrapped, "own": own}) as http:
         agents = (await http.get("/info")).json()["agents"]
     assert [agent["description"] for agent in agents.values()] == ["Helps.", "Mine."]
+
+
+def test_ctrl_c_in_a_tool_reaches_the_program():
+    async def busy():
+        raise KeyboardInterrupt
+
+    with pytest.raises(BaseExceptionGroup) as raised:
+        trio.run(Agent(Scripted(Call("busy")), tools=[busy]).run, "Go")
+    assert raised.group_contains(KeyboardInterrupt)
