@@ -26,7 +26,7 @@ _open_channel = trio.open_memory_channel[None]
 
 
 class Position(NamedTuple):
-    """An event's id: so many events into the thread's so-manieth node."""
+    """An event's id: its node's number, and how many events that node has had with it."""
 
     node: int
     events: int

@@ -9,7 +9,7 @@ from ..loops import Homed
 from ..protocol import Reply
 from ..stores import Log
 from .ending import Ending
-from .readers import Readers, Route
+from .readers import Itinerary, Readers
 from .request import RunRequest
 from .subscription import Leg, Subscription
 from .supervisor import Launched
@@ -74,8 +74,8 @@ class JournalHandle(RunHandle):
         self._readers = readers
 
     def subscribe(self, *, backpressure: bool = False) -> Subscription:
-        route = Route(self._readers, self._request.key, self._request.caller, "run")
-        return Subscription(route.to_run_of(self._request), backpressure=backpressure)
+        itinerary = Itinerary(self._readers, self._request.key, self._request.caller, "run")
+        return Subscription(itinerary.to_run_of(self._request), backpressure=backpressure)
 
     async def wait(self) -> Reply:
         request, readers = self._request, self._readers

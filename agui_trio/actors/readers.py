@@ -19,7 +19,7 @@ from .attendant import Attendant
 from .feed import Burst, Feed, Position
 from .following import ABANDONED, CONTINUED, DELETED, Feeds, cut_by
 from .request import Caller, RunRequest
-from .subscription import Leg, Step, Subscription
+from .subscription import Leg, Onward, Subscription
 from .supervisor import Supervisor
 from .watch import StillWaiting, Watch
 
@@ -68,12 +68,14 @@ class Readers:
         self, key: ThreadKey, caller: Caller, after: Position | None, *, follow: bool
     ) -> Subscription:
         """The thread's replay and then its live run, or the rest of a run `after` a position."""
-        route = Route(self, key, caller, "for ever" if follow else "run" if after else "queue")
-        return Subscription(await (route.rejoin(after) if after else route.from_now()))
+        itinerary = Itinerary(
+            self, key, caller, "for ever" if follow else "run" if after else "queue"
+        )
+        return Subscription(await (itinerary.rejoin(after) if after else itinerary.from_now()))
 
 
 @dataclass(slots=True)
-class Route:
+class Itinerary:
     """One reader's way through a thread."""
 
     readers: Readers
@@ -195,11 +197,11 @@ class Route:
             then=self._patient(partial(self._next, nodes)) if goes_on else None,
         )
 
-    def _patient(self, step: Step) -> Step:
+    def _patient(self, step: Onward) -> Onward:
         """A step that may wait long. It keeps the connection alive, and never ends it silently."""
         return partial(self._take, step)
 
-    async def _take(self, step: Step) -> Leg | None:
+    async def _take(self, step: Onward) -> Leg | None:
         self.watch.deadline = trio.current_time() + self._keep_alive_seconds
         try:
             return await step()

@@ -11,7 +11,7 @@ from ..loops import Homed, at_home
 from ..protocol.events import EVENT
 from .feed import Burst, Feed, Seat
 
-Step = Callable[[], Awaitable["Leg | None"]]
+Onward = Callable[[], Awaitable["Leg | None"]]
 
 
 class Leg(NamedTuple):
@@ -20,7 +20,7 @@ class Leg(NamedTuple):
     preamble: Burst | None = None
     feed: Feed | None = None
     position: int = 0
-    then: Step | None = None
+    then: Onward | None = None
     """If it is cancelled, it can be called again."""
 
 
@@ -32,7 +32,7 @@ class Subscription(Homed):
         self._preamble: Burst | None
         self._feed: Feed | None
         self._seat: Seat | None
-        self._then: Step | None
+        self._then: Onward | None
         self._in_hand: Burst | None = None
         self._unread: list[bytes] = []
         self._begin(leg)

@@ -43,14 +43,14 @@ class StreamingTransport(httpx.AsyncBaseTransport):
         await trio.lowlevel.checkpoint_if_cancelled()
         data = _serialised(request, await request.aread())
         stream = self._take_idle(origin) or await connect(url, timeouts.get("connect"))
-        exchange = _Exchange(
+        incoming = _ResponseStream(
             stream,
             timeouts.get("read") or math.inf,
             self._pacer,
             keep=lambda: self._keep(origin, stream),
         )
         try:
-            return await exchange.start(data, timeouts.get("write"))
+            return await incoming.start(data, timeouts.get("write"))
         except BaseException:
             _close(stream)
             raise
@@ -81,7 +81,7 @@ class StreamingTransport(httpx.AsyncBaseTransport):
         return None
 
 
-class _Exchange(httpx.AsyncByteStream):
+class _ResponseStream(httpx.AsyncByteStream):
     """One response. The `on_` methods are the parser's callbacks."""
 
     def __init__(

@@ -71,7 +71,7 @@ class Gate:
         self._app = app
         self._prefix = f"/{prefix.strip('/')}".rstrip("/")
         self._limits = limits
-        self._sending: dict[_Exchange, float] = {}
+        self._sending: dict[_Passage, float] = {}
         self.on_next_connection: Callable[[Connection], object] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,9 +82,9 @@ class Gate:
             self.on_next_connection = None
             callback(connection)
         scope = scope | {"path": self._own_path(scope), "root_path": ""}
-        exchange = _Exchange(scope, receive, send, connection, self._limits, self._sending)
-        _body_released.set(exchange.body_released)
-        return await self._app(scope, exchange.receive, exchange.send)
+        passage = _Passage(scope, receive, send, connection, self._limits, self._sending)
+        _body_released.set(passage.body_released)
+        return await self._app(scope, passage.receive, passage.send)
 
     async def drop_stalled_readers(self) -> None:
         """One task watches all sends, since a timer for each would cost more than the send."""
@@ -93,10 +93,10 @@ class Gate:
             self.drop_readers_stalled_for(self._limits.stall_seconds)
 
     def drop_readers_stalled_for(self, seconds: float) -> None:
-        for exchange, since in list(self._sending.items()):
-            if exchange.connection and trio.current_time() - since >= seconds:
+        for passage, since in list(self._sending.items()):
+            if passage.connection and trio.current_time() - since >= seconds:
                 logger.info("Dropped a reader that had stopped reading")
-                exchange.connection.drop()
+                passage.connection.drop()
 
     def _own_path(self, scope: Scope) -> str:
         path: str = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
@@ -108,7 +108,7 @@ class Gate:
         return with_id_whole(path if ends_an_id else path.removesuffix("/"), undecoded) or "/"
 
 
-class _Exchange:
+class _Passage:
     def __init__(
         self,
         scope: Scope,
@@ -116,7 +116,7 @@ class _Exchange:
         send: Send,
         connection: Connection | None,
         limits: Limits,
-        sending: dict["_Exchange", float],
+        sending: dict["_Passage", float],
     ) -> None:
         self.connection = connection
         self.body_released = trio.Event()

@@ -52,7 +52,7 @@ def new_nonce() -> str:
 
 
 @dataclass
-class Claim:
+class Acquire:
     """Its outcome is the thread's `Head`, whoever has the lease."""
 
     key: ThreadKey
@@ -101,7 +101,7 @@ class Release:
 
 @dataclass
 class Send:
-    """Its outcome is a `Delivery`."""
+    """Its outcome is a `Receipt`."""
 
     key: ThreadKey
     name: str
@@ -111,20 +111,20 @@ class Send:
     action: str = "send"
 
 
-class Delivery(IntEnum):
+class Receipt(IntEnum):
     NO_THREAD = 0
     STORED = 1
     NO_ROOM = 2
 
 
-Write = Claim | Append | Release | Send
+Write = Acquire | Append | Release | Send
 
 
 def is_urgent(write: Write) -> bool:
     """Whether it is needed to stop a run or to free a thread, so a full store takes it."""
     if isinstance(write, Send):
         return len(write.data) <= SMALL_LETTER_BYTES
-    return isinstance(write, Release) or (isinstance(write, Claim) and not write.run_id)
+    return isinstance(write, Release) or (isinstance(write, Acquire) and not write.run_id)
 
 
 @dataclass

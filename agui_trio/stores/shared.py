@@ -11,14 +11,14 @@ import trio
 
 from ..errors import InboxFullError, LeaseLostError, StoreError, ThreadBusyError
 from .backend import (
+    Acquire,
     Append,
     Backend,
-    Claim,
-    Delivery,
     Head,
     Listing,
     Piece,
     Read,
+    Receipt,
     Release,
     Send,
     escape,
@@ -109,7 +109,7 @@ class SharedStore(Store):
         self, lease: Lease, *, agent_id: str, name: str | None, after: Cursor = START
     ) -> Log:
         key = escape_key(lease.key)
-        claim = Claim(
+        claim = Acquire(
             key, lease.token, escape(lease.run_id), escape(agent_id), escape_optional(name)
         )
         hold = self._watchlist.holds[lease] = Hold(key, lease)
@@ -178,10 +178,10 @@ class SharedStore(Store):
 
     async def send(self, key: ThreadKey, letter_id: str, letter: bytes, *, room: int) -> bool:
         send = Send(escape_key(key), escape(letter_id), letter, min(room, LARGEST))
-        delivery = await self._run(send, len(letter))
-        if delivery == Delivery.NO_ROOM:
+        receipt = await self._run(send, len(letter))
+        if receipt == Receipt.NO_ROOM:
             raise InboxFullError
-        return bool(delivery == Delivery.STORED)
+        return bool(receipt == Receipt.STORED)
 
     async def letters(self, key: ThreadKey, ids: Collection[str] | None = None) -> dict[str, bytes]:
         key, found = escape_key(key), {}

@@ -12,8 +12,8 @@ from ...errors import ConfigurationError
 from ...limits import MIB
 from ..backend import (
     FORMAT_VERSION,
+    Acquire,
     Backend,
-    Claim,
     Head,
     Listing,
     PartKind,
@@ -80,9 +80,9 @@ class RedisBackend(Backend):
 
     def write(self, writes: Sequence[Write]) -> list[Any]:
         early = {
-            ":".join([*write.key, write.token if isinstance(write, Claim) else write.nonce])
+            ":".join([*write.key, write.token if isinstance(write, Acquire) else write.nonce])
             for write in writes
-            if isinstance(write, Claim | Send)
+            if isinstance(write, Acquire | Send)
         }
         if early:
             self._due.note(dict.fromkeys(early, self._lease_length))

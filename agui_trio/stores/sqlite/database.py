@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from ..backend import (
+    Acquire,
     Append,
     Backend,
-    Claim,
     Head,
     Listing,
     PartKind,
@@ -53,10 +53,10 @@ class SQLiteBackend(Backend):
             if len(writes) == 1 or not is_out_of_space(error):
                 raise
             return [self._write_alone(write) for write in writes]  # a small one may still fit
-        claimed = [write.key for write in writes if isinstance(write, Claim)]
+        claimed = [write.key for write in writes if isinstance(write, Acquire)]
         heads = self.heads(claimed, ()) if claimed else {}
         return [
-            heads[write.key] if isinstance(write, Claim) else outcome
+            heads[write.key] if isinstance(write, Acquire) else outcome
             for write, outcome in zip(writes, outcomes, strict=True)
         ]
 

@@ -7,7 +7,7 @@ single statement: the file's write lock is never held while this thread waits fo
 A row of `leases` is a lease until `due_at`, or without a token only a time to look at its thread.
 """
 
-from ..backend import SECOND, Delivery
+from ..backend import SECOND, Receipt
 from ..base import PIECE_BYTES
 
 # Evaluated once the statement has its lock, however long that took.
@@ -117,8 +117,8 @@ CREATE TEMP TRIGGER send INSTEAD OF INSERT ON rarer WHEN new.action = 'send' BEG
     INSERT INTO leases (thread, token, run_id, set_at, due_at)
     SELECT {_NEW_ID}, '', '', {_NOW}, {_NOW} + new.span WHERE changes() > 0
     ON CONFLICT DO UPDATE SET mail = mail + 1;
-    SELECT refuse(new.number, {Delivery.NO_THREAD}) WHERE NOT EXISTS (SELECT 1 FROM {_ADDRESSEE});
-    SELECT refuse(new.number, {Delivery.NO_ROOM}) FROM {_ADDRESSEE}
+    SELECT refuse(new.number, {Receipt.NO_THREAD}) WHERE NOT EXISTS (SELECT 1 FROM {_ADDRESSEE});
+    SELECT refuse(new.number, {Receipt.NO_ROOM}) FROM {_ADDRESSEE}
         AND NOT EXISTS (SELECT 1 FROM {_INBOX} AND name = new.job ->> 'name');
 END;
 
