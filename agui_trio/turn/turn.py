@@ -12,7 +12,7 @@ from ..journal.handlers import Handler
 from ..journal.records import Answer, Once, Splice
 from ..journal.speaker import Speaker
 from ..loops import at_home, call_in_thread
-from ..loops.places import Place, current_place, place_of
+from ..loops.places import Place, current_place, is_async, place_of, run_at
 from ..protocol import parse_json
 from ..protocol.events import checked_message
 from ..protocol.json import copy_json, to_json
@@ -220,7 +220,10 @@ class Turn(TurnVoice):
             raise ConfigurationError("turn.once works only in a server tool, until it returns.")
         if name in progress.once:
             return copy_json(progress.once[name])
-        returned = await call_in_thread(function, limiter=self.run.threads, place=place)
+        if is_async(function):
+            returned = await run_at(place, function)
+        else:
+            returned = await call_in_thread(function, limiter=self.run.threads, place=place)
         try:
             value = parse_json(to_json(returned))
         except ValueError as error:
