@@ -46,10 +46,10 @@ def report_ending(monitor: Monitor, run: RunEntry, outcome: Outcome) -> None:
 
 def timed(store: Store, monitor: Monitor) -> Store:
     """The same store, which reports how long the calls that a run waits for take."""
-    return cast(Store, _Timed(store, monitor))
+    return cast(Store, _TimedStore(store, monitor))
 
 
-class _Timed:
+class _TimedStore:
     def __init__(self, store: Store, monitor: Monitor) -> None:
         self._store = store
         vars(self).update({name: _timing(name, getattr(store, name), monitor) for name in _TIMED})

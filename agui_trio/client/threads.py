@@ -70,7 +70,7 @@ class _Ratings(_Body):
     ratings: list[Rating]
 
 
-class _Usage(_Body):
+class _UsageList(_Body):
     usage: list[TokenUsage]
 
 
@@ -190,7 +190,7 @@ class Threads(Homed):
         """By provider and model: one thread's, or else all of yours, from the hour of `since`."""
         path = "/usage" if thread_id is None else f"/threads/{segment(thread_id)}/usage"
         query = _query(since=since and since.astimezone().isoformat())
-        return _read(_Usage, await self._request("GET", path + query)).usage
+        return _read(_UsageList, await self._request("GET", path + query)).usage
 
     async def update(
         self,
