@@ -65,7 +65,7 @@ def _owner(user: User) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """Of this process."""
+    """The counts of this process's runs and readers."""
 
     live_runs: int
     readers: int
@@ -74,7 +74,10 @@ class Statistics:
 
 
 class Runtime(Homed):
-    """Made by `open_runtime`. Each `user` has threads of their own."""
+    """Starts, follows and stops runs, and keeps their threads.
+
+    Made by `open_runtime`. Each `user` has threads of their own.
+    """
 
     def __init__(self, supervisor: Supervisor, attendant: Attendant, when_busy: WhenBusy) -> None:
         self.agents = supervisor.agents

@@ -40,7 +40,10 @@ MAX_PAGE = 200
 
 
 class UserThreads(Homed):
-    """Another user's thread is not found here, exactly like one that does not exist."""
+    """One user's threads, as `Runtime.threads` gives them.
+
+    Another user's thread is not found here, exactly like one that does not exist.
+    """
 
     def __init__(self, dispatcher: Dispatcher, readers: Readers, owner: str) -> None:
         self._dispatcher = dispatcher

@@ -33,7 +33,9 @@ Output = TypeVar("Output", default=Any)
 
 
 class Agent(Generic[Output]):
-    """Immutable, and shared by all its runs. Whatever belongs to one request is on the `Turn`.
+    """A model with instructions, tools and middleware.
+
+    Immutable, and shared by all its runs. Whatever belongs to one request is on the `Turn`.
 
     `middleware` is listed outermost first. Layers before `ToolLoop` run once per run, layers
     after it once per model call. If it is not listed, it comes last. Unless `a2ui` is off, A2UI

@@ -18,7 +18,9 @@ Events = AsyncIterable[Any]
 
 
 class RelayAgent:
-    """`function` takes a `RunAgentInput`, and gives that run's events as an async stream.
+    """Another framework's agent, run in this process.
+
+    `function` takes a `RunAgentInput`, and gives that run's events as an async stream.
 
     If it has a parameter called `turn`, that gets the turn. `raw` keeps `RAW` events and each
     event's `rawEvent`.

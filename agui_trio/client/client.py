@@ -23,7 +23,9 @@ from .websocket import WebSocketTransport
 
 
 class Client:
-    """Enter it with ``async with``, on trio or asyncio. Its threads may all run at once.
+    """A client for any AG-UI server.
+
+    Enter it with ``async with``, on trio or asyncio. Its threads may all run at once.
 
     `url` is any AG-UI run endpoint, or with `agent` the base of a runtime; ``ws://`` and ``wss://``
     select WebSocket. `tools` are offered to the agent and run here. `on_interrupt` answers

@@ -84,7 +84,10 @@ class Exchange:
 
 
 class Stream:
-    """Enter it with ``async with``, then iterate. Leaving it hangs up, but does not stop a run."""
+    """The events of one exchange, as they arrive.
+
+    Enter it with ``async with``, then iterate. Leaving it hangs up, but does not stop a run.
+    """
 
     def __init__(self, transcript: Transcript, source: Callable[[Exchange], Batches]) -> None:
         self._home = Home.current()

@@ -40,7 +40,10 @@ class RunOptions(TypedDict, total=False):
 
 
 class Thread(Homed):
-    """Made by `Client.thread`. It carries one exchange at a time."""
+    """The client's copy of one conversation.
+
+    Made by `Client.thread`. It carries one exchange at a time.
+    """
 
     def __init__(
         self, transport: Transport, responder: Responder, max_rounds: int, thread_id: str

@@ -65,7 +65,9 @@ _PLANS = Memo("compaction", _Plan)
 
 
 class Compaction:
-    """Past `max_tokens`, old tool results go first. If that is too little, a summary follows.
+    """Keeps what the model is sent within a budget of tokens.
+
+    Past `max_tokens`, old tool results go first. If that is too little, a summary follows.
 
     The budget counts instructions, tools, page context and messages, so leave room for the reply.
     `summariser` is a terminal, by default the agent's own. `estimate` gives a text's tokens.

@@ -27,7 +27,10 @@ SMALL_LETTER_BYTES = 16 * 1024
 
 
 class ThreadKey(NamedTuple):
-    """Each owner has their own space of thread ids. Without identity the owner is ``""``."""
+    """Names a thread.
+
+    Each owner has their own space of thread ids. Without identity the owner is ``""``.
+    """
 
     owner: str
     thread_id: str
@@ -90,7 +93,10 @@ NO_EXTRAS = Extras()
 
 @dataclass(frozen=True, slots=True)
 class ThreadInfo:
-    """Times are Unix seconds. `updated_at` is the last claim, rename or (un)archiving."""
+    """What a list says of one thread.
+
+    Times are Unix seconds. `updated_at` is the last claim, rename or (un)archiving.
+    """
 
     id: str
     agent_id: str

@@ -8,7 +8,9 @@ from .failures import ModelError
 
 
 class Fallback:
-    """Each model call goes to the first terminal, and to the next if that fails before any output.
+    """A terminal that tries others in turn.
+
+    Each model call goes to the first terminal, and to the next if that fails before any output.
 
     A failure after output stands: a second answer would follow half of the first.
     """

@@ -19,7 +19,7 @@ PROVIDERS: dict[str, type[HttpTerminal]] = {
     "vertex": VertexGemini,
     "vertex-anthropic": VertexAnthropic,
 }
-"""By the prefix of `AGUI_MODEL`."""
+"""Each terminal class, by its prefix in `AGUI_MODEL`."""
 
 
 def terminal_for(model: str) -> HttpTerminal:

@@ -27,7 +27,9 @@ Cue = str | Call | Think | Exception | Pipeline
 
 
 class Scripted:
-    """Each argument is one completion: a step, or a list of steps.
+    """A terminal that plays a script in place of a model.
+
+    Each argument is one completion: a step, or a list of steps.
 
     Text is said word by word, an exception is raised, and an async function gets the turn.
     `requests` holds the turn as each completion saw it.

@@ -43,7 +43,9 @@ class Skill:
 
 
 class Skills(Toolset):
-    """Each of `folders` is a skill, with a `SKILL.md`, or holds skills at any depth.
+    """Tools with which the model loads instructions when it needs them.
+
+    Each of `folders` is a skill, with a `SKILL.md`, or holds skills at any depth.
 
     They are read now, and bundled files on demand. A broken skill is logged and left out, as is
     the second of one name. Finding none in the given folders stops start-up.

@@ -15,7 +15,9 @@ Opener = Callable[[], AbstractAsyncContextManager[Any]]
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """A pipeline, terminal, tool or layer may have one, as its attribute `profile`.
+    """What the runtime needs to know of an agent, besides how to call it.
+
+    A pipeline, terminal, tool or layer may have one, as its attribute `profile`.
 
     `functools.wraps(agent)` hands an agent's profile on to a function that wraps it.
     """

@@ -47,7 +47,10 @@ Middleware = Callable[["Turn", Pipeline], Awaitable[None]]
 
 
 class Turn(TurnVoice):
-    """Middleware changes the attributes; terminals and tools speak through the methods."""
+    """One request and its conversation, with the methods that answer it.
+
+    Middleware changes the attributes; terminals and tools speak through the methods.
+    """
 
     def __init__(
         self,

@@ -34,7 +34,10 @@ _BYTES_PER_THREAD = 1024  # bookkeeping, so that many tiny threads count too
 
 
 class MemoryStore(Store):
-    """Nothing survives the process. Past `max_bytes`, the longest idle threads are forgotten."""
+    """Threads in this process's memory.
+
+    Nothing survives the process. Past `max_bytes`, the longest idle threads are forgotten.
+    """
 
     def __init__(self, max_bytes: int = 256 * MIB, *, lease_seconds: float = LEASE_SECONDS) -> None:
         self.lease_seconds = lease_seconds

@@ -40,7 +40,10 @@ class _AwsFrames:
 
 
 class Bedrock(CloudClaude):
-    """Without an API key it signs with `credentials`, by default those that botocore finds."""
+    """Claude on Amazon Bedrock.
+
+    Without an API key it signs with `credentials`, by default those that botocore finds.
+    """
 
     platform = "bedrock"
     base_url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
