@@ -13,8 +13,12 @@ const approvals = (interrupts) =>
 const fail = (error) => console.error(error);
 
 export async function until(condition) {
-  do await new Promise((resolve) => setTimeout(resolve, 5));
-  while (!condition());
+  const late = new Error(`Waited 60 s for ${condition}`);
+  const deadline = Date.now() + 60_000;
+  do {
+    await new Promise((resolve) => setTimeout(resolve, 5));
+    if (Date.now() > deadline) throw late;
+  } while (!condition());
 }
 
 function official(url, threadId) {
@@ -62,12 +66,15 @@ export async function ofAssistantUi(useRuntime) {
   await until(() => !thread().isLoading);
   const afterQuestion = (steps) =>
     runtime.thread.getMessageByIndex(thread().messages.findLastIndex(({ role }) => role === "user") + steps);
+  // A quick run may be over before React has shown it as running, so this looks for its reply.
+  function reply() {
+    const last = thread().messages.at(-1);
+    return last?.role === "assistant" ? `${last.id} ${last.content.length}` : undefined;
+  }
   async function run(start) {
-    let began = false;
-    const unsubscribe = runtime.thread.subscribe(() => void (began ||= thread().isRunning));
+    const before = reply();
     start();
-    await until(() => began && !thread().isRunning);
-    unsubscribe();
+    await until(() => ![undefined, before].includes(reply()) && !thread().isRunning);
   }
   return {
     say: (content) => run(() => runtime.thread.append(content)),

@@ -71,6 +71,7 @@ async def test_metrics_count_runs_readers_endings_and_delays():
         for prompt in ("Hi", "fail NO_LUCK", "fail a secret"):
             await run(http, prompt, thread=prompt)
         async with live(http, body("hang", thread="t")):
+            await scraped(http, lambda f: f["agui_first_token_seconds_count", "default"] == 2)
             await app.runtime.start("Queued", thread_id="t")
             found = await scraped(http, lambda found: found["agui_waiting_runs",] == 1)
             assert (found["agui_live_runs",], found["agui_readers",]) == (1, 1)
@@ -84,7 +85,6 @@ async def test_metrics_count_runs_readers_endings_and_delays():
         ("OTHER", "failed"): 1,
         ("", "stopped"): 2,
     }
-    assert found["agui_first_token_seconds_count", "default"] == 2
     assert found["agui_first_token_seconds_sum", "default"] >= 0.1
     assert found["agui_event_loop_lag_seconds_sum",] >= 0.2
     assert found["agui_store_seconds_count", "append"] >= 8

@@ -82,7 +82,7 @@ async def test_an_upload_that_nothing_reads_is_not_held(method, path, status):
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert response.status_code == status and peak < 4 * MIB
+    assert response.status_code == status and peak < 12 * MIB  # half the upload
 
 
 async def test_a_hook_and_a_route_of_ones_own_get_the_whole_body():

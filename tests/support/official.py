@@ -30,5 +30,5 @@ async def official_client(script, **values):
         capture_stderr=True,
         check=False,
     )
-    assert (done.returncode, done.stderr.decode()) == (0, "")
+    assert not (done.returncode or done.stderr), done.stderr.decode()
     return json.loads(done.stdout)

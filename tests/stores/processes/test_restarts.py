@@ -147,7 +147,8 @@ async def test_storage_grows_only_with_new_content(address, start):
     async with open_store(address) as store:
         log = await store.read(ThreadKey("", "t"))
     sizes = [len(entry) for entry in log.entries]
-    assert sum(sizes) < turns * 2500
+    # The context is kept as it came, for a continued run, and as the model was shown it.
+    assert sum(sizes) < 2 * 60_000 + turns * 1600
     assert sum(sizes[len(sizes) // 2 :]) < 0.55 * sum(sizes)
 
 
