@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import trio
 from cachetools import LRUCache
@@ -88,21 +88,30 @@ class Journals:
         self._cache = LRUCache[ThreadKey, Loaded](
             _CACHE_BYTES, lambda loaded: min(loaded.size, _CACHE_BYTES // 4)
         )
+        # One that is too large for that is shared for as long as somebody holds its journal.
+        self._large = WeakValueDictionary[ThreadKey, Journal]()
+        self._facts = WeakKeyDictionary[Journal, Loaded]()
 
     def cached(self, key: ThreadKey) -> Loaded:
         """A start for reading the thread. It is shared, so change only a copy."""
+        if journal := self._large.get(key):
+            return replace(self._facts[journal], journal=journal)
         return self._cache.get(key) or Loaded()
 
     def keep(self, key: ThreadKey, loaded: Loaded) -> None:
+        earlier = self._cache.get(key)
+        self.forget(key)
         if loaded.size in _WORTH_CACHING_BYTES:
-            if earlier := self._cache.get(key):
+            if earlier:
                 loaded.follow(earlier)
             self._cache[key] = loaded
-        else:
-            self.forget(key)
+        elif loaded.size > _WORTH_CACHING_BYTES.start:
+            self._large[key] = loaded.journal
+            self._facts[loaded.journal] = replace(loaded, journal=Journal())
 
     def forget(self, key: ThreadKey) -> None:
         self._cache.pop(key, None)
+        self._large.pop(key, None)
 
     async def read(self, key: ThreadKey) -> tuple[Journal, Log]:
         """The thread as it is now. The journal is shared, so leave it unchanged."""

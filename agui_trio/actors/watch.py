@@ -27,12 +27,14 @@ class Watch:
         self._journals = journals
         self._key = key
         self._attend = attend
+        self._held: Journal | None = None  # a large one is cached only while it is held
         self._stuck_at: Cursor | None = None
         self._stuck_since = math.inf
 
     async def until(self, condition: Callable[[Journal, Log], object]) -> tuple[Journal, Log]:
         while True:
             journal, log = await self._journals.read(self._key)
+            self._held = journal
             if condition(journal, log):
                 return journal, log
             is_needed = log.live_run_id is None and (journal.unfinished or log.letters)

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import trio
 from ag_ui.core import RunAgentInput
 
 from agui_trio import Agent, Client, open_runtime
+from agui_trio.actors import journals
 from agui_trio.stores import MemoryStore
 from tests.support.serving import serving
 from tests.support.streams import as_json, body, collect, reduced, text, user
@@ -59,6 +61,25 @@ async def test_regenerating_the_last_answer_reads_only_the_last_turn():
         assert 0 < store.bytes_read < 50_000  # of 1 MB
         assert len(await runtime.threads().branches("t1")) == 4
         assert as_json(await runtime.threads().messages("t1"))[:-1] == messages[:-1]
+
+
+async def test_followers_share_a_thread_that_is_too_large_to_cache(monkeypatch, autojump_clock):
+    monkeypatch.setattr(journals, "_WORTH_CACHING_BYTES", range(1, 100_000))
+    store = Metered()
+    async with open_runtime(Agent(wordy), store=store) as runtime:
+        await (await runtime.start("long", thread_id="t")).wait()
+    async with open_runtime(Agent(wordy), store=store) as runtime:
+
+        async def follow():
+            await collect(await runtime.connect("t", follow=True))
+
+        store.bytes_read = 0
+        with trio.move_on_after(60):
+            async with trio.open_nursery() as nursery:
+                for _ in range(20):
+                    nursery.start_soon(follow)
+                    await trio.sleep(1)
+        assert 200_000 < store.bytes_read < 500_000  # for the first replay, and then to wait
 
 
 async def test_a_checkpoint_that_cannot_be_read_costs_only_time():
