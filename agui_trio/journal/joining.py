@@ -20,6 +20,7 @@ from .merge import merged, nearest
 from .recognise import Recognised, recognise
 from .records import Change, Opening, Pending, RunStart, Splice, StatePatch, dump
 from .resume import answers_to, check_not_lapsed, check_resume, unanswered
+from .rounding import unrounded
 from .tree import Node
 
 History = Literal["partial", "exact", "current"]
@@ -81,7 +82,8 @@ class Joining:
         self._journal, self._tree, self._sent = journal, journal.tree, sent
         self._history, self._queued = history, queued
         self._resume = sent.resume or ()
-        self._state = None if sent.state == {} else sent.state  # some clients have no other
+        state = None if sent.state == {} else sent.state  # some clients have no other
+        self._state = unrounded(state, self._present_state)
         check_resume(self._tree, self._resume)
         self._found = recognise(self._tree, journal.branch, sent.messages)
         self._is_listed = self._found.edited is not None or (history == "exact" and not queued)

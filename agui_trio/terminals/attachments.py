@@ -13,6 +13,7 @@ Attachment = ImagePart | AudioPart | VideoPart | DocumentPart
 Source = Literal["data", "url", "file"]
 """Inline bytes; a web address for the provider to fetch; or what it opens with the server's key."""
 
+INLINE: tuple[Source, ...] = ("data",)
 SAFE_SOURCES: tuple[Source, ...] = ("data", "url")
 
 _DATA_URL = re.compile(r"data:([^,]{0,200});base64,", re.IGNORECASE)

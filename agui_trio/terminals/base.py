@@ -18,7 +18,7 @@ from ..errors import ConfigurationError
 from ..outbound import CertificateError, below, checked_url, raw_headers, sender_for, timeouts
 from ..protocol import SSEDecoder
 from ..turn import Turn
-from .attachments import SAFE_SOURCES, Source
+from .attachments import INLINE, SAFE_SOURCES, Source
 from .attempts import Attempts
 from .completion import Completion, Finish
 from .failures import ModelError, cut_off, failure
@@ -67,7 +67,7 @@ class HttpTerminal(ABC):
         settings: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
-        attachment_sources: Collection[Source] = SAFE_SOURCES,
+        attachment_sources: Collection[Source] | None = None,
         timeout: float = 300,
         retries: int = 2,
         http_client: httpx.AsyncClient | None = None,
@@ -78,7 +78,9 @@ class HttpTerminal(ABC):
         default = checked_url(self.default_base_url, "base_url")
         self.is_hosted = self.base_url.host == default.host
         """Whether this is the vendor's own API, and not a server that speaks like it."""
-        self.attachment_sources = attachment_sources
+        # A server of one's own would fetch a client's link from inside one's network.
+        safe = SAFE_SOURCES if self.is_hosted else INLINE
+        self.attachment_sources = safe if attachment_sources is None else attachment_sources
         fields, unknown = translated(settings or {}, self.setting_fields)
         if unknown:
             raise ConfigurationError(

@@ -313,3 +313,11 @@ async def test_messages_come_in_pages_and_a_post_sent_twice_is_added_once(shop):
         pages.append([message["id"] for message in page["messages"]])
         cursor = page["nextCursor"]
     assert pages == [["m3", "m4"], ["m1", "m2"], ["m0"]]
+
+
+async def test_integers_that_a_browser_rounds_stay_exact(shop):
+    exact = {"ids": [2**53 + 1, 2**53, -12345678901234567891 // 2], "text": "9007199254740992"}
+    rounded = exact | {"ids": [2**53, 2**53, -6172839450617284000]}
+    for state in (exact, rounded | {"done": True}):
+        events_of(await shop.http.post("/", json=body("Hi", state=state)))
+    assert (await shop.http.get("/threads/t1/state")).json()["state"] == exact | {"done": True}

@@ -22,6 +22,7 @@ def part(kind, value, media_type=None, source="data", **more):
 
 
 IMAGE = part("image", BYTES, "image/png")
+WITH_LINKS = {"attachment_sources": ["data", "url"]}
 TAKEN_BY = [
     (IMAGE, APIS),
     (part("image", BYTES, "IMAGE/JPG; q=1"), APIS),
@@ -46,7 +47,7 @@ TAKEN_BY = [
 
 @pytest.mark.parametrize(("attachment", "takers"), TAKEN_BY)
 async def test_a_part_reaches_the_model_or_both_sides_are_told_once(api, attachment, takers):
-    async with chatting(api, api.stream("Seen"), api.stream("Yes")) as chat:
+    async with chatting(api, api.stream("Seen"), api.stream("Yes"), terminal=WITH_LINKS) as chat:
         assert text(await chat.send([{"type": "text", "text": "Look"}, attachment])) == "Seen"
         assert text(await chat.send("And now?")) == "Yes"
     for sent in (chat.sent(0), chat.sent(1)):
@@ -149,6 +150,13 @@ async def test_what_only_the_servers_key_could_open_is_never_passed_on(api, valu
         await chat.send([part("document", value, "application/pdf", source)])
     assert left_out(chat) == ["this server does not take file ids or private addresses"]
     assert value not in chat.sent()
+
+
+async def test_only_the_vendors_own_api_is_given_links_by_default(api):
+    async with chatting(api, api.stream("Ok")) as chat:
+        await chat.send([part("image", LINK, source="url")])
+    assert left_out(chat) == ["this server does not take links"] and LINK not in chat.sent()
+    assert "url" in api.terminal("m", api_key="key").attachment_sources
 
 
 async def test_sources_can_be_widened_and_narrowed(api):

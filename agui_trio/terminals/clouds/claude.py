@@ -4,17 +4,15 @@ from collections.abc import Collection
 from typing import Any
 
 from ..anthropic import VERSION, Anthropic
-from ..attachments import Source
+from ..attachments import INLINE, Source
 from ..request import Json, ModelRequest
-
-_INLINE: tuple[Source, ...] = ("data",)
 
 
 class CloudClaude(Anthropic):
     """These clouds fetch no links, so by default only inline attachments are passed on."""
 
     def __init__(
-        self, model: str, *, attachment_sources: Collection[Source] = _INLINE, **arguments: Any
+        self, model: str, *, attachment_sources: Collection[Source] = INLINE, **arguments: Any
     ) -> None:
         super().__init__(model, attachment_sources=attachment_sources, **arguments)
 
