@@ -12,6 +12,7 @@ import orjson
 from ag_ui.core import Context, Message, TextPart, UserMessage
 
 from ..journal.memos import Memo
+from ..journal.records import Kept
 from ..protocol import PatchError, apply_patch, make_patch, text_of
 from ..turn import Turn
 
@@ -33,7 +34,8 @@ def with_page_context(turn: Turn, messages: Sequence[Message]) -> list[Message]:
         change = changes.get(message_id, {})
         # Only the last note may change: no reply has been built on it yet.
         if is_last and (fresh := page.change_to(turn)) != change:
-            turn.keep(_CHANGES, message_id, change := fresh)
+            change = fresh  # `turn.keep` would copy it twice, and it may hold the whole state
+            turn.run.recorder.keep(Kept(_CHANGES.name, message_id, change))
         news = page.advance(change) if change else None
         return [UserMessage(id=f"page:{message_id}", content=marked_as_data(news))] if news else []
 

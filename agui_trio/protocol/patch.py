@@ -23,7 +23,7 @@ _Change = tuple[str | int, Any, Any]
 _ABSENT: Any = object()
 _SLACK_BYTES = 512
 _SMALLEST_OPERATION_BYTES = 27
-_MOST_CHANGES = 5000  # that one patch looks into: each takes time to find, to check and to apply
+_MOST_CHANGES = 2000  # that one patch looks into: each takes time to find, to check and to apply
 _FEW_CHANGES = 16  # a container may always have this many
 _LONGEST_STEP = 1024
 # The browser's patch library refuses paths through the first two; Python's, a last step of "-".

@@ -1,6 +1,7 @@
 """How terminals and tools speak. In a cancelled scope each async call raises, and sends nothing."""
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -22,6 +23,7 @@ from ..journal.merge import merged
 from ..journal.recorder import DeltaStream
 from ..journal.speaker import Speaker
 from ..loops import Home, at_home
+from ..loops.rest import rest_if_heavy
 from ..protocol import new_id, parse_json
 from ..protocol.json import copy_json, to_json
 from .parts import ArgumentsWatcher
@@ -112,7 +114,9 @@ class TurnVoice(TurnView):
     @at_home
     async def _send(self, write: Callable[[Any], None], value: Any) -> None:
         await checkpoint_if_cancelled()
+        began = time.perf_counter()
         write(value)
+        await rest_if_heavy(began)
         await self.run.pace()
 
     @at_home
