@@ -15,7 +15,7 @@ _WINDOW_SECONDS = 0.1
 _BUSY = 0.6  # share of a core above which the interval grows
 _RELAXED = 0.4
 _STEP_SECONDS = 0.02
-_LONGEST_SECONDS = 0.14
+_LONGEST_SECONDS = 0.1
 
 
 class Pacer:
