@@ -41,11 +41,11 @@ def verdict(row: Row, target: Target, samples: Samples) -> tuple[str, str, str]:
     if not medians.keys() >= {str(target.case), *others}:
         return "", goal, ""
     value = medians[str(target.case)]
-    result = f"{number(value)}{suffix}"
+    subject = "" if target.case == OURS else f"{target.case}: "
+    result = f"{subject}{number(value)}{suffix}"
     if others:
         best = (max if row.more_is_better else min)(others, key=medians.__getitem__)
         value = value / medians[best] if target.by == "ratio" else value - medians[best]
-        subject = "" if target.case == OURS else f"{target.case}: "
         result = f"{subject}{number(value)}{suffix} vs {best}"
     if target.bound is None:
         return result, "", ""
