@@ -1,5 +1,6 @@
 """A request for a run, with what the server knows about its sender."""
 
+import hashlib
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from typing import Any
 from ag_ui.core import Message, RunAgentInput
 
 from ..errors import RunError
-from ..journal.joining import History, Joining, request_digest
+from ..journal.joining import History, Joining, user_action
+from ..journal.records import dump
 from ..protocol import text_of
 from ..stores import ThreadKey
 from ..turn import Identity
@@ -44,7 +46,7 @@ class RunRequest:
 
     @property
     def key(self) -> ThreadKey:
-        return ThreadKey(self.identity.id if self.identity else "", self.input.thread_id)
+        return ThreadKey(owner_of(self.identity), self.input.thread_id)
 
     @property
     def caller(self) -> Caller:
@@ -61,6 +63,27 @@ class RunRequest:
     def check_import(self, joining: Joining) -> None:
         if joining.is_import and not (self.imports_history or self.ephemeral):
             raise RunError("The thread was deleted.", code="THREAD_DELETED")
+
+
+def request_digest(sent: RunAgentInput, agent_id: str) -> str:
+    """The same for a request that is sent again, even with fresh credentials or context."""
+    # Of the other messages that it repeats, a client can change nothing.
+    said = [(m.id, m.content) if m.role == "user" else m.id for m in sent.messages[:-1]]
+    content = [
+        sent.run_id,
+        agent_id,
+        said,
+        sent.messages[-1:],
+        sent.state,
+        sent.resume,
+        user_action(sent),
+    ]
+    return hashlib.sha256(dump(content)).hexdigest()[:32]
+
+
+def owner_of(identity: Identity | None) -> str:
+    """Whose threads these are. With no identity, all callers share one owner."""
+    return identity.id if identity else ""
 
 
 def thread_name(messages: Iterable[Message]) -> str | None:

@@ -29,7 +29,7 @@ from .handle import RunHandle
 from .journals import Journals
 from .monitor import Monitor
 from .readers import Readers
-from .request import Caller, RunRequest
+from .request import Caller, RunRequest, owner_of
 from .subscription import Subscription
 from .supervisor import Supervisor
 from .user_threads import UserThreads
@@ -60,7 +60,7 @@ def identity_of(user: User) -> Identity | None:
 
 def _owner(user: User) -> str:
     identity = identity_of(user)
-    return identity.id if identity else ""
+    return owner_of(identity)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """How a request joins a thread. Leaving a message out never removes it: going back takes a sign."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from .exact import as_listed
 from .journal import Journal
 from .merge import merged, nearest
 from .recognise import Recognised, recognise
-from .records import Change, Opening, Pending, RunStart, Splice, StatePatch, dump
+from .records import Change, Opening, Pending, RunStart, Splice, StatePatch
 from .resume import answers_to, check_not_lapsed, check_resume, unanswered
 from .rounding import unrounded
 from .tree import Node
@@ -35,22 +34,6 @@ _NODES_LOOKED_BACK = 32
 def user_action(sent: RunAgentInput) -> Any:
     props = sent.forwarded_props
     return props.get(USER_ACTION) if isinstance(props, dict) else None
-
-
-def request_digest(sent: RunAgentInput, agent_id: str) -> str:
-    """The same for a request that is sent again, even with fresh credentials or context."""
-    # Of the other messages that it repeats, a client can change nothing.
-    said = [(m.id, m.content) if m.role == "user" else m.id for m in sent.messages[:-1]]
-    content = [
-        sent.run_id,
-        agent_id,
-        said,
-        sent.messages[-1:],
-        sent.state,
-        sent.resume,
-        user_action(sent),
-    ]
-    return hashlib.sha256(dump(content)).hexdigest()[:32]
 
 
 @dataclass(slots=True)

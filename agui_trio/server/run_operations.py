@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ..actors import RunRequest, Subscription
 from ..actors.handle import ActorHandle
+from ..actors.request import owner_of
 from ..agent.tool_choice import forced_tool_name
 from ..errors import RunError
 from ..loops.rest import rest_if_heavy
@@ -82,7 +83,7 @@ async def run(call: Inquiry, *, ephemeral: bool = False, bare: bool = False) -> 
         return await connect(call)
     agent_id = call.runtime.resolve_agent(call.params.get("agentId"))
     began = time.perf_counter()
-    owner = call.caller.identity.id if call.caller.identity else ""
+    owner = owner_of(call.caller.identity)
     sent = call.service.resent.parse(owner, call.body, call.runtime.limits)
     await rest_if_heavy(began)
     # In single-URL mode CopilotKit asks for suggestions in an ordinary run.
